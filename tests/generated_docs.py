@@ -21,6 +21,7 @@ AREAS = {
     "rules.loop": "Loops",
     "grammar": "Grammars",
     "generation": "Replies",
+    "formats": "Thinking and tool calls",
     "engines.local": "Local engines",
     "cli": "Files and batch runs",
 }

@@ -5,8 +5,9 @@ import contextlib
 
 import stopwhen as sw
 from stopwhen.engines.local.engine import SUPPORTS
-from stopwhen.engines.protocol import Engine, Intake, Logprob, Step
+from stopwhen.engines.protocol import Engine, PromptInfo, Step
 from stopwhen.engines.template import CHATML, ChatTemplate
+from stopwhen.transcript import Logprob
 
 
 class ScriptedEngine(Engine):
@@ -44,7 +45,7 @@ class ScriptedEngine(Engine):
         pass
 
     async def _steps(self, script, request):
-        yield Step(intake=Intake(7))
+        yield Step(prompt_info=PromptInfo(7))
         tokens = 0
         for item in script:
             await asyncio.sleep(item if isinstance(item, float) else 0)

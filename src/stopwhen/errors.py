@@ -50,3 +50,11 @@ class EngineError(StopwhenError):
     """The engine is busy, out of reach or broken."""
 
     status = 503
+
+
+def forked() -> EngineError:
+    """The error for a model whose threads were left behind in the parent process."""
+    return EngineError(
+        "this model was opened before the process forked, and cannot be used in the child; open it "
+        "inside each worker, or share one between threads, whose requests are batched"
+    )

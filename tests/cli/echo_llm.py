@@ -19,7 +19,7 @@ class EchoLLM:
 
     def __init__(self, failing=None, delay=0.0):
         self.calls = []
-        self.running = self.most_running = 0
+        self.prepared = self.running = self.most_running = 0
         self._failing, self._delay, self._chance = failing, delay, random.Random(0)
 
     async def __aenter__(self):
@@ -28,11 +28,9 @@ class EchoLLM:
     async def __aexit__(self, *_):
         pass
 
-    async def chat(self, prompt, **params):
-        return await self._answer("chat", prompt, params)
-
-    async def complete(self, prompt, **params):
-        return await self._answer("complete", prompt, params)
+    async def _prepare(self, params, *, chat):
+        self.prepared += 1
+        return lambda prompt: self._answer("chat" if chat else "complete", prompt, params)
 
     async def _answer(self, method, prompt, params):
         self.calls.append((method, prompt, params))

@@ -6,8 +6,9 @@ import random
 import pytest
 
 import stopwhen as sw
-from stopwhen.engines.protocol import Logprob, Step
+from stopwhen.engines.protocol import Step
 from stopwhen.generation.limits import MAX_UNREAD_CHUNKS
+from stopwhen.transcript import Logprob
 from tests.scripted import scripted
 from tests.serving import eventually
 

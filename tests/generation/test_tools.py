@@ -4,9 +4,10 @@ import jsonschema
 import pytest
 
 import stopwhen as sw
-from stopwhen.engines.protocol import CallDelta, Step
-from stopwhen.generation.formats.tools import GENERAL
-from stopwhen.generation.formats.tools import HERMES as HERMES_FORMAT
+from stopwhen.engines.protocol import Step
+from stopwhen.formats import CallDelta
+from stopwhen.formats.calls import GENERAL
+from stopwhen.formats.calls import HERMES as HERMES_FORMAT
 from tests.conftest import MODEL
 from tests.generation.templates import HERMES, QWEN3, R1, real
 from tests.scripted import cuts, scripted

@@ -2,7 +2,7 @@ import json
 
 import httpx
 
-from stopwhen.generation.formats.tools import GENERAL
+from stopwhen.formats.calls import GENERAL
 from tests.scripted import ScriptedEngine
 from tests.serving import serving
 

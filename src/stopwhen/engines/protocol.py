@@ -14,8 +14,10 @@ from typing import Any, Literal, TypeAlias
 
 from stopwhen.engines.template import ChatTemplate, Rendered
 from stopwhen.errors import RequestError
+from stopwhen.formats import CallDelta
 from stopwhen.grammar import Grammar
 from stopwhen.params import Params
+from stopwhen.transcript import Logprob, TokenSpan
 
 FinishReason = Literal["stop", "length", "tool_calls", "content_filter"]
 
@@ -32,17 +34,19 @@ Prompt: TypeAlias = str | Sequence[int] | Rendered | Conversation
 
 @dataclass(frozen=True)
 class Request:
-    """One stretch of one choice.
+    """A request to continue one choice. A choice can take several.
 
     Attributes:
         prompt: An engine with a `template` gets a chat as `Rendered`, any other as `Conversation`.
         params: The engine acts on those that it `supports`. `max_tokens`, `min_tokens` and `seed`
-            are already adjusted for this stretch.
+            are already adjusted for what the choice has used.
         prefix: The reply so far, which the model continues: a forced start, or what was kept of
-            earlier stretches. It is not sent back.
+            earlier requests. It is not sent back.
+        generated: The stretches of `prefix` that the model wrote, with their tokens. An engine
+            that takes token ids continues from those, rather than tokenizing the text again.
         grammar: What the end of `prefix`, from `grammar_from`, and the new text must form together.
         alternatives: How many to report beside each token's logprob. None asks for no logprobs.
-        echo: Whether the `Intake` should have the prompt's text and, if asked for, its logprobs.
+        echo: Whether `PromptInfo` should have the prompt's text and, if asked for, its logprobs.
         named: Texts that rules and formats look for. A control token gives no text unless it is
             in one of these.
         avoid: Continuations of `prefix` that turned out to be loops, to steer away from.
@@ -51,6 +55,7 @@ class Request:
     prompt: Prompt
     params: Params
     prefix: str = ""
+    generated: Sequence[TokenSpan] = ()
     grammar: Grammar | None = None
     grammar_from: int = 0
     alternatives: int | None = None
@@ -60,40 +65,13 @@ class Request:
 
 
 @dataclass(frozen=True, slots=True)
-class Logprob:
-    """A token, with the log probability that the model gave it before any sampler ran.
-
-    Attributes:
-        bytes: The token exactly, which may be part of a character.
-        logprob: None for the first token of a prompt.
-        top: The likeliest tokens at this place, best first.
-    """
-
-    token: str
-    bytes: bytes
-    logprob: float | None
-    id: int | None = None
-    top: Sequence[Logprob] = ()
-
-
-@dataclass(frozen=True, slots=True)
-class Intake:
-    """What the engine made of the prompt and the prefix. A later one replaces an earlier one."""
+class PromptInfo:
+    """The size of the prompt with its prefix, and its echo. A later one replaces an earlier one."""
 
     tokens: int
     cached: int = 0
     text: str | None = None
     logprobs: Sequence[Logprob] = ()
-
-
-@dataclass(frozen=True, slots=True)
-class CallDelta:
-    """More of a tool call. The first for an `index` has the `id` and the `name`."""
-
-    index: int
-    arguments: str = ""
-    id: str | None = None
-    name: str | None = None
 
 
 @dataclass(slots=True)
@@ -116,7 +94,7 @@ class Step:
     tokens: int = 0
     reasoning: str = ""
     calls: Sequence[CallDelta] = ()
-    intake: Intake | None = None
+    prompt_info: PromptInfo | None = None
     finish: FinishReason | None = None
     is_end_token: bool = False
 
@@ -159,6 +137,10 @@ class Engine(ABC):
         Entering raises whatever can be known before the first token. Leaving, at any point,
         cancels the work. Every failure is a `StopwhenError`.
         """
+
+    async def count_prompt(self, request: Request) -> int:
+        """The tokens of a request that ended before its first step, or 0 if that is not known."""
+        return 0
 
     async def tokenize(
         self, text: str, *, add_special: bool = False, parse_special: bool = True

@@ -17,6 +17,9 @@ from jinja2.parser import Parser
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
 from stopwhen.errors import ModelError, RequestError
+from stopwhen.formats import CallFormat, Thinking
+from stopwhen.formats.calls import call_format_of
+from stopwhen.formats.thinking import thinking_of
 
 #: What a model without a template of its own is given, as in llama.cpp.
 CHATML = (
@@ -65,6 +68,16 @@ class ChatTemplate:
         self._controls = control_pattern(controls)
         # Digits pass unchanged through every filter that a template might apply.
         self._mark = str(secrets.randbits(128))
+
+    @cached_property
+    def thinking(self) -> Thinking | None:
+        """The markers of the model's thinking, if it has any."""
+        return thinking_of(self.source)
+
+    @cached_property
+    def call_format(self) -> CallFormat | None:
+        """How the model writes a tool call, or None if that is not understood."""
+        return call_format_of(self.source)
 
     @cached_property
     def takes_system(self) -> bool:

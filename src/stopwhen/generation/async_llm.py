@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import os
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from typing import Any, Literal, TypeAlias, overload
 
 from typing_extensions import Unpack
@@ -14,13 +14,14 @@ from stopwhen.engines import Engine, EngineOptions, open_engine
 from stopwhen.errors import RequestError
 from stopwhen.generation.batches import is_batch, run_rows
 from stopwhen.generation.generation import Generation
-from stopwhen.generation.plan import plan_chat, plan_completion
+from stopwhen.generation.plan import Plan, Planner
 from stopwhen.generation.replies import Reply
 from stopwhen.generation.streams import AsyncStream
 from stopwhen.params import Params, parse_params
 
 Prompt: TypeAlias = str | Sequence[int]
 Messages: TypeAlias = str | Sequence[Mapping[str, Any]]
+Answerer: TypeAlias = Callable[[object], Awaitable[Reply]]
 ModelName: TypeAlias = "str | os.PathLike[str] | None"
 
 
@@ -121,31 +122,30 @@ class AsyncLLM:
     async def _answer(
         self, given: object, keywords: Mapping[str, Any], *, chat: bool, stream: bool
     ) -> Reply | AsyncStream | list[Reply]:
-        engine, params = self._engine, parse_params(keywords, chat=chat)
-        plan = plan_chat if chat else plan_completion
-
-        async def start(row: object) -> Generation:
-            arrived = time.monotonic()
-            # Templates, patterns and schemas can be large, and the event loop serves everyone.
-            planned = await asyncio.to_thread(plan, engine, row, params)
-            return await Generation.start(engine, [planned], arrived)
-
-        async def whole(row: object) -> Reply:
-            return await (await start(row)).reply()
-
+        params = parse_params(keywords, chat=chat)
         if is_batch(given):
             if stream:
                 raise RequestError("takes one prompt, not a list of them", param="stream")
             # Parameters that no row could use are the call's fault, and are raised once.
-            try:
-                await asyncio.to_thread(plan, engine, "", params)
-            except RequestError as error:
-                if error.param not in ("messages", "continue_final_message"):
-                    raise
-            return await run_rows(given, whole, self._rows_at_once(params))
+            answer = await self._prepare(params, chat=chat)
+            return await run_rows(given, answer, self._rows_at_once(params))
+        generation = await self._start(lambda: Planner(self._engine, params, chat=chat).plan(given))
         if stream:
-            return AsyncStream(await start(given))
-        reply = await whole(given)
+            return AsyncStream(generation)
+        reply = await generation.reply()
         if reply.error:
             raise reply.error
         return reply
+
+    async def _prepare(self, params: Params, *, chat: bool) -> Answerer:
+        """Build the rule and the grammar once, and return what answers one row with them."""
+        planner = await asyncio.to_thread(Planner, self._engine, params, chat=chat)
+
+        async def answer(row: object) -> Reply:
+            return await (await self._start(lambda: planner.plan(row))).reply()
+
+        return answer
+
+    async def _start(self, plan: Callable[[], Plan]) -> Generation:
+        arrived = time.monotonic()
+        return await Generation.start(self._engine, [await asyncio.to_thread(plan)], arrived)

@@ -8,16 +8,16 @@ from collections.abc import Sequence
 
 from stopwhen.engines.protocol import Engine
 from stopwhen.errors import EngineError, StopwhenError
-from stopwhen.generation.outbox import Outbox
+from stopwhen.generation.chunk_queue import ChunkQueue
+from stopwhen.generation.driver import Driver
 from stopwhen.generation.plan import Plan
 from stopwhen.generation.replies import Chunk, Reply, Usage, join
-from stopwhen.generation.writer import Writer
 
 logger = logging.getLogger("stopwhen")
 
 
 class Generation:
-    """Writes `n` choices for each plan, each in a task of its own, until cancelled.
+    """Generates `n` choices for each plan, each in a task of its own, until cancelled.
 
     The tasks do not wait for the reader, so a stop frees the engine at once however slowly the
     chunks are read. If one choice fails, all end.
@@ -32,10 +32,10 @@ class Generation:
         self.error: StopwhenError | None = None
         self._remains: list[Chunk] = []
         indexes = range(len(plans) * self.n)
-        self._outbox = outbox = Outbox(len(indexes))
-        self._writers = [Writer(engine, plans[index // self.n], index, outbox) for index in indexes]
+        self._queue = queue = ChunkQueue(len(plans), self.n)
+        self._drivers = [Driver(engine, plans[index // self.n], index, queue) for index in indexes]
         self._unfinished = {
-            index: asyncio.create_task(self._write(index, arrived)) for index in indexes
+            index: asyncio.create_task(self._run(index, arrived)) for index in indexes
         }
 
     @classmethod
@@ -46,13 +46,15 @@ class Generation:
             arrived: The `time.monotonic` that `max_time` counts from.
         """
         generation = cls(engine, plans, arrived)
+        queue = generation._queue
         try:
-            while generation._outbox.unaccepted and generation._unfinished:
-                await generation._outbox.next_change()
+            # A server may take on one choice only when another is done, so those have to be read.
+            while queue.unaccepted and generation._unfinished and not queue.is_full:
+                await queue.next_change()
         except BaseException:
             generation.cancel()
             raise
-        if generation.error and generation._outbox.unaccepted:
+        if generation.error and queue.unaccepted:
             raise generation.error
         return generation
 
@@ -62,11 +64,11 @@ class Generation:
         Raises:
             StopwhenError: A choice failed, and every chunk before that has been read.
         """
-        while self._unfinished and not self._outbox.chunks:
-            await self._outbox.next_change()
-        if self.error and not self._outbox.chunks:
+        while self._unfinished and not self._queue.chunks:
+            await self._queue.next_change()
+        if self.error and not self._queue.chunks:
             raise self.error
-        return self._outbox.take()
+        return self._queue.take()
 
     async def reply(self) -> Reply:
         """Wait for the whole reply. A failure is its `error`, rather than raised."""
@@ -82,7 +84,7 @@ class Generation:
 
     def usage(self) -> Usage:
         """The tokens so far, with each prompt counted once."""
-        each = [writer.usage() for writer in self._writers]
+        each = [driver.usage() for driver in self._drivers]
         return Usage(
             prompt_tokens=sum(usage.prompt_tokens for usage in each[:: self.n]),
             cached_tokens=sum(usage.cached_tokens for usage in each[:: self.n]),
@@ -90,33 +92,33 @@ class Generation:
             reasoning_tokens=sum(usage.reasoning_tokens for usage in each),
         )
 
-    def cancel(self) -> None:
-        """End the choices that are still being written, and their requests to the engine."""
-        for task in self._unfinished.values():
-            task.cancel()
-        self._unfinished.clear()
-        self._outbox.wake_reader()
+    def cancel(self, *indexes: int) -> None:
+        """End these choices, or else all, and their requests to the engine. They send no more."""
+        for index in self._unfinished.keys() & (indexes or self._unfinished):
+            self._unfinished.pop(index).cancel()
+        self._queue.wake_reader()
 
-    async def _write(self, index: int, arrived: float) -> None:
+    async def _run(self, index: int, arrived: float) -> None:
         try:
-            await self._writers[index].write(arrived)
+            await self._drivers[index].run(arrived)
         except StopwhenError as error:
             self._fail(error)
         except asyncio.CancelledError:
             # Unless `cancel` did it, a stop function did, and the reader must not be left waiting.
-            self._fail(EngineError("the request was cancelled from within"))
+            if index in self._unfinished:
+                self._fail(EngineError("the request was cancelled from within"))
             raise
         except Exception as error:
             logger.exception("a request failed")
             self._fail(StopwhenError(f"an internal error: {error!r}"))
         else:
             self._unfinished.pop(index, None)
-            self._outbox.accept(index)
+            self._queue.accept(index)
 
     def _fail(self, error: StopwhenError) -> None:
         if self._unfinished:
             self.error = error
-            self._remains = [self._writers[index].unsent() for index in self._unfinished]
+            self._remains = [self._drivers[index].machine.remains() for index in self._unfinished]
             unsent = [chunk.text for chunk in self._remains if not chunk.index]
-            error.text = self._outbox.first_text + "".join(unsent)
+            error.text = self._queue.first_text + "".join(unsent)
             self.cancel()

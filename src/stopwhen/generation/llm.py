@@ -10,7 +10,7 @@ from typing_extensions import Unpack
 
 from stopwhen.engines import Engine, EngineOptions
 from stopwhen.generation.async_llm import AsyncLLM, Messages, ModelName, Prompt
-from stopwhen.generation.portal import Portal, Result
+from stopwhen.generation.loop_thread import LoopThread, Result
 from stopwhen.generation.replies import Reply
 from stopwhen.generation.streams import AsyncStream, Stream
 from stopwhen.params import Params
@@ -35,8 +35,8 @@ class LLM:
         **options: Unpack[EngineOptions],
     ) -> None:
         self._inner = inner = AsyncLLM(model, engine=engine, **options)
-        self._portal = portal = Portal()
-        self._close = weakref.finalize(self, lambda: portal.close(inner.close()))
+        self._thread = thread = LoopThread()
+        self._close = weakref.finalize(self, lambda: thread.close(inner.close()))
 
     @property
     def model(self) -> str:
@@ -112,5 +112,5 @@ class LLM:
         return Stream(result, self._run) if isinstance(result, AsyncStream) else result
 
     def _run(self, work: Coroutine[Any, Any, Result]) -> Result:
-        """A stream calls this rather than the portal, and so keeps the model open."""
-        return self._portal.run(work)
+        """A stream calls this rather than the loop thread, and so keeps the model open."""
+        return self._thread.run(work)

@@ -9,29 +9,18 @@ from numbers import Integral
 from typing import SupportsInt, TypeGuard
 
 from stopwhen.engines.protocol import Conversation, Engine, Prompt
-from stopwhen.engines.template import ChatTemplate, Rendered
+from stopwhen.engines.template import Rendered
 from stopwhen.errors import RequestError
-from stopwhen.generation.formats.general_tools import spell_out
-from stopwhen.generation.formats.splitter import Place
-from stopwhen.generation.formats.thinking import THINK, Thinking, thinking_of
-from stopwhen.generation.formats.tools import GENERAL, CallFormat, call_format_of, tools_of
-from stopwhen.generation.messages import Message, check_messages, plain_messages, split_prefill
+from stopwhen.formats import THINK, Place, Thinking, place_after
+from stopwhen.generation.chat import Calls, ChatRenderer
+from stopwhen.generation.messages import Message, check_messages, split_prefill
 from stopwhen.generation.shape import grammar_of
-from stopwhen.generation.support import refuse_unsupported, unsupported
+from stopwhen.generation.support import needs_engine_echo, refuse_unsupported, unsupported
 from stopwhen.grammar import Grammar, check
 from stopwhen.params import Params, alternatives_wanted
 from stopwhen.params.stops import rule_of
 from stopwhen.params.unicode import refuse_surrogates
 from stopwhen.rules import Rule
-
-
-@dataclass(frozen=True)
-class Calls:
-    """The tool calls that are read out of the model's text on this side."""
-
-    form: CallFormat
-    grammar: Grammar
-    required: bool
 
 
 @dataclass(frozen=True)
@@ -61,99 +50,88 @@ class Plan:
     def alternatives(self) -> int | None:
         return alternatives_wanted(self.params)
 
+    @property
+    def renders(self) -> bool:
+        """Whether it is a chat whose template was rendered on this side."""
+        return isinstance(self.prompt, Rendered)
+
+    @property
+    def prompt_text(self) -> str:
+        prompt = self.prompt.text if isinstance(self.prompt, Rendered) else self.prompt
+        return prompt if isinstance(prompt, str) else ""
+
+    @property
+    def has_answer_terms(self) -> bool:
+        """Whether the answer has a grammar or stop tokens, which must not touch the thinking."""
+        stops = self.renders and self.params.get("stop_token_ids")
+        return bool(self.grammar or (self.calls and self.calls.required) or stops)
+
     @cached_property
     def named(self) -> list[str]:
         """The texts that are looked for in the output, which may be those of control tokens."""
         named = self.rule.literals() if self.rule else []
         if self.thinking:
             named = [*named, self.thinking.opener, self.thinking.closer]
-        return [*named, self.calls.form.marker, self.calls.form.closer] if self.calls else named
+        if self.calls:
+            named = [*named, self.calls.toolset.format.marker, self.calls.toolset.format.closer]
+        return named
 
 
-def plan_completion(engine: Engine, prompt: object, params: Params) -> Plan:
-    """Plan the continuation of a text, or of a list of token ids."""
-    if isinstance(prompt, str):
-        refuse_surrogates(prompt, "prompt")
-    elif _is_id_list(prompt):
-        prompt = [int(token) for token in prompt]
-    else:
-        raise RequestError("must be a string or a list of token ids", param="prompt")
-    plan = replace(_plan(prompt, params), echo=params.get("echo", False))
-    refuse_unsupported(engine, params, plan.rule, plan.grammar, plan.prompt)
-    return plan
+class Planner:
+    """Does once what depends on the parameters alone, and then plans any number of prompts.
 
+    Rules, schemas and templates can be large, so both steps belong off an event loop.
+    """
 
-def plan_chat(engine: Engine, given: object, params: Params) -> Plan:
-    """Plan the next message of a conversation."""
-    messages, prefill = split_prefill(check_messages(given), params)
-    if prefill and params.get("start"):
-        raise RequestError("cannot be given with a final assistant message", param="start")
-    plan = _plan(Conversation(messages), params)
-    if engine.template:
-        plan = _rendered(plan, engine, engine.template, messages, continuing=bool(prefill))
-    else:
-        plan = replace(plan, thinking=THINK, place="opening")
-    refuse_unsupported(engine, params, plan.rule, plan.grammar, plan.prompt)
-    if prefill:
-        start = _prefill_text(prefill, plan.thinking)
-        plan = replace(plan, start=start, returns_start=params.get("echo", False))
-    if plan.start and not engine.continues_chat:
-        raise unsupported(engine, "messages" if prefill else "start", "continuing a message")
-    return _fit_start(plan) if plan.start and plan.place == "reasoning" else plan
+    def __init__(self, engine: Engine, params: Params, *, chat: bool) -> None:
+        self._engine = engine
+        self._chat = chat
+        if grammar := grammar_of(params):
+            check(grammar)
+        self._shared = Plan("", params, rule_of(params), grammar, params.get("start", ""))
+        template = engine.template if chat else None
+        self._renderer = ChatRenderer(engine, template, params) if template else None
+        refuse_unsupported(engine, params, self._shared.rule, grammar, chat=chat)
 
+    def plan(self, given: object) -> Plan:
+        """Plan the next message of a conversation, or the continuation of a text or of ids."""
+        return self._plan_chat(given) if self._chat else self._plan_completion(given)
 
-def _plan(prompt: Prompt, params: Params) -> Plan:
-    grammar = grammar_of(params)
-    if grammar:
-        check(grammar)
-    return Plan(prompt, params, rule_of(params), grammar, params.get("start", ""))
+    def _plan_completion(self, prompt: object) -> Plan:
+        params = self._shared.params
+        if isinstance(prompt, str):
+            refuse_surrogates(prompt, "prompt")
+        elif _is_id_list(prompt):
+            prompt = [int(token) for token in prompt]
+        else:
+            raise RequestError("must be a string or a list of token ids", param="prompt")
+        if needs_engine_echo(params, prompt) and "echo" not in self._engine.supports:
+            raise unsupported(self._engine, "echo", "echoing token ids or the prompt's logprobs")
+        return replace(self._shared, prompt=prompt, echo=params.get("echo", False))
 
-
-def _rendered(
-    plan: Plan, engine: Engine, template: ChatTemplate, messages: list[Message], *, continuing: bool
-) -> Plan:
-    params, form = plan.params, call_format_of(template.source)
-    tools, messages = tools_of(params), plain_messages(messages)
-    # As in llama-server, a model that can think does so unless it is told not to.
-    variables = {"enable_thinking": True, **params.get("chat_template_kwargs", {})}
-    for name in variables.keys() & {"messages", "add_generation_prompt"}:
-        fault = "is set by the request's own field of that name"
-        raise RequestError(fault, param=f"chat_template_kwargs.{name}")
-    if "reasoning_effort" in params:
-        if "reasoning_effort" not in template.source:
-            fault = "the model's chat template has no such setting; use thinking_budget"
-            raise RequestError(fault, param="reasoning_effort", code="unsupported_parameter")
-        variables["reasoning_effort"] = params["reasoning_effort"]
-    if form is GENERAL:
-        messages = spell_out(messages, tools, system=template.takes_system)
-    elif tools:
-        variables["tools"] = tools.for_template()
-
-    if tools:
-        if form is None:
-            raise RequestError(
-                "this model's tool-call format is not understood here; serve it with llama-server "
-                "or vLLM, and run stopwhen in front of that with --engine URL",
-                param="tools",
-                code="unsupported_parameter",
+    def _plan_chat(self, given: object) -> Plan:
+        plan, renderer = self._shared, self._renderer
+        messages, prefill = split_prefill(check_messages(given), plan.params)
+        if prefill and plan.start:
+            raise RequestError("cannot be given with a final assistant message", param="start")
+        if renderer:
+            prompt, thinking = (
+                renderer.render(messages, continuing=bool(prefill)),
+                renderer.thinking,
             )
-        if "grammar" not in engine.supports:
-            raise unsupported(engine, "tools", "the grammar that tool calls need")
-        plan = replace(plan, calls=Calls(form, tools.grammar(form), tools.required))
-        for schema in tools.callable.values():
-            check(schema)
-
-    opens_turn = continuing or params.get("add_generation_prompt", True)
-    prompt = template.render(messages, add_generation_prompt=opens_turn, variables=variables)
-    thinking = thinking_of(template.source)
-    return replace(plan, prompt=prompt, thinking=thinking, place=_place(prompt, thinking))
-
-
-def _place(prompt: Rendered, thinking: Thinking | None) -> Place:
-    ending = prompt.text[-256:].rstrip()
-    if thinking is None or ending.endswith(thinking.closer):
-        return "answer"
-    return "reasoning" if ending.endswith(thinking.opener) else "opening"
+            place = place_after(prompt.text, thinking)
+            plan = replace(
+                plan, prompt=prompt, thinking=thinking, place=place, calls=renderer.calls
+            )
+        else:
+            plan = replace(plan, prompt=Conversation(messages), thinking=THINK, place="opening")
+        if prefill:
+            start = _prefill_text(prefill, plan.thinking)
+            plan = replace(plan, start=start, returns_start=plan.params.get("echo", False))
+        if plan.start and not self._engine.continues_chat:
+            param = "messages" if prefill else "start"
+            raise unsupported(self._engine, param, "continuing a message")
+        return _fit_start(plan) if plan.start and plan.place == "reasoning" else plan
 
 
 def _prefill_text(prefill: Message, thinking: Thinking | None) -> str:

@@ -7,9 +7,11 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from stopwhen.engines.protocol import CallDelta, FinishReason, Logprob
+from stopwhen.engines.protocol import FinishReason
 from stopwhen.errors import StopwhenError
+from stopwhen.formats import CallDelta
 from stopwhen.rules import StoppedBy
+from stopwhen.transcript import Logprob
 
 ThinkingClosed = Literal["budget", "loop"]
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from stopwhen.engines.protocol import Conversation, Engine, Prompt
+from stopwhen.engines.protocol import Engine, Prompt
 from stopwhen.errors import RequestError
 from stopwhen.grammar import Grammar
 from stopwhen.params import Params, alternatives_wanted, is_neutral
@@ -26,7 +26,7 @@ _SHAPE = frozenset({"grammar", "json_schema", "response_format", "structured_out
 
 
 def refuse_unsupported(
-    engine: Engine, params: Params, rule: Rule | None, grammar: Grammar | None, prompt: Prompt
+    engine: Engine, params: Params, rule: Rule | None, grammar: Grammar | None, *, chat: bool
 ) -> None:
     honoured = ON_EVERY_ENGINE | engine.supports
     if engine.template:
@@ -43,13 +43,11 @@ def refuse_unsupported(
         if name not in honoured and not is_neutral(name, params):
             raise unsupported(engine, name)
 
-    if isinstance(prompt, Conversation) and not engine.continues_chat:
+    if chat and not (engine.template or engine.continues_chat):
         if not is_neutral("thinking_budget", params):
             raise unsupported(engine, "thinking_budget", "continuing a message")
         if can_recover(rule):
             raise unsupported(engine, "stop_when", "continuing a message, which recovery needs")
-    if needs_engine_echo(params, prompt) and "echo" not in engine.supports:
-        raise unsupported(engine, "echo", "echoing token ids or the prompt's logprobs")
 
 
 def needs_engine_echo(params: Params, prompt: Prompt) -> bool:

@@ -11,14 +11,12 @@ from stopwhen.rules.output import Output
 from stopwhen.rules.parsing import any_of, rule
 from stopwhen.rules.regex import regex
 from stopwhen.rules.schema import rule_schema
+from stopwhen.rules.stopped_by import StoppedBy
 from stopwhen.rules.text import text
-from stopwhen.rules.watching.async_watcher import AsyncWatcher
-from stopwhen.rules.watching.stopped_by import StoppedBy
 from stopwhen.rules.watching.streams import watch
 from stopwhen.rules.watching.watcher import Watcher
 
 __all__ = [
-    "AsyncWatcher",
     "Output",
     "Rule",
     "RuleLike",

@@ -8,6 +8,7 @@ from collections.abc import Awaitable, Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
+from threading import current_thread, main_thread
 from typing import TYPE_CHECKING, Any, Literal
 
 from stopwhen.errors import RequestError, StopwhenError
@@ -89,6 +90,8 @@ class Function(Check):
         with self._naming_failures():
             try:
                 result = self.function(output, **(self.args or {}))
+            except StopwhenError:  # It may be a ValueError too, but does not mean "not yet".
+                raise
             except ValueError:
                 return False
             return self._await(result) if inspect.isawaitable(result) else bool(result)
@@ -97,6 +100,8 @@ class Function(Check):
         with self._naming_failures():
             try:
                 result = await pending
+            except StopwhenError:  # It may be a ValueError too, but does not mean "not yet".
+                raise
             except ValueError:
                 return False
             return bool(result)
@@ -105,7 +110,9 @@ class Function(Check):
     def _naming_failures(self) -> Iterator[None]:
         try:
             yield
-        except (Exception, SystemExit) as error:
+        except (Exception, SystemExit, KeyboardInterrupt) as error:
+            if isinstance(error, KeyboardInterrupt) and current_thread() is main_thread():
+                raise  # There it may be a real Ctrl-C, and has a caller to reach.
             raise StopwhenError(
                 f"the stop function {self.label} raised {type(error).__name__}: {error}",
                 code="stop_function_failed",

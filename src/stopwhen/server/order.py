@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import logging
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from stopwhen.engines import Engine
 from stopwhen.errors import RequestError
 from stopwhen.generation.batches import is_batch
-from stopwhen.generation.plan import Plan, plan_chat, plan_completion
+from stopwhen.generation.plan import Plan, Planner
 from stopwhen.params import Params, parse_params
 from stopwhen.params.limits import MAX_CHOICES
 from stopwhen.params.parse import KNOWN
@@ -55,13 +56,13 @@ def take_order(body: dict[str, Any], engine: Engine, settings: Settings, *, chat
     if chat:
         if not isinstance(given, list):
             raise RequestError("must be a list of messages", param="messages")
-        plans = [plan_chat(engine, given, params)]
+        prompts: Sequence[object] = [given]
     else:
         prompts = given if given and is_batch(given) else [given]
         if len(prompts) * params.get("n", 1) > MAX_CHOICES:
             fault = f"a request may have {MAX_CHOICES} choices in all (MAX_CHOICES)"
             raise RequestError(fault, param="prompt")
-        plans = [plan_completion(engine, prompt, params) for prompt in prompts]
+    plans = list(map(Planner(engine, params, chat=chat).plan, prompts))
     model = params.get("model") if "model" in engine.supports else None
     return Order(plans, params, model or engine.model, stream, *options)
 

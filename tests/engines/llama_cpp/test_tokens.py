@@ -6,7 +6,7 @@ import pytest
 import stopwhen as sw
 from stopwhen.engines.llama_cpp import log
 from stopwhen.engines.llama_cpp.tokenizer import LlamaTokenizer
-from stopwhen.engines.local.prompt import PromptReader
+from stopwhen.engines.prompt import PromptReader
 from stopwhen.engines.protocol import Request
 from stopwhen.engines.template import ChatTemplate
 from tests.upstream import llama_cpp_source

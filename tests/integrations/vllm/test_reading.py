@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from stopwhen.integrations.vllm.job import Job
+from stopwhen.integrations.vllm.job import Job, Markers
 from stopwhen.integrations.vllm.reading import Reading
-from stopwhen.integrations.vllm.thinking import Markers
 from stopwhen.rules import regex, text
 
 
@@ -28,7 +27,7 @@ def read(rule, pieces, *, prompt=(), min_tokens=0):
     job = Job(rule, Markers(0, 1, tokenizer))
     reading = Reading(job, "", [tokenizer.encode(piece) for piece in prompt], min_tokens)
     for piece in pieces:
-        if not reading.watcher.stopped_by:
+        if not reading.reader.stopped_by:
             reading.feed(piece, tokenizer.encode(piece), None, None)
     return reading
 
@@ -38,18 +37,18 @@ def test_a_token_that_the_cut_divides_is_kept():
 
 
 def test_a_token_is_held_whole_while_part_of_it_might_be_cut():
-    assert read(text("END"), ["to", " the E"]).safe(limit=99) == (2, 1)
+    assert read(text("END"), ["to", " the E"]).safe() == (2, 1)
 
 
 def test_the_first_bytes_of_a_character_wait_for_it_and_are_cut_with_it():
-    assert read(text("🦊"), ["a", "", ""]).safe(limit=99) == (1, 1)
+    assert read(text("🦊"), ["a", "", ""]).safe() == (1, 1)
     assert read(text("🦊"), ["a", "", "", "🦊"]).cut() == (1, 1)
 
 
 def test_thinking_that_the_prompt_opens_is_skipped():
     reading = read(text("1"), ["1", "</think>", "a", "1"], prompt=["Hi", "<think>", "\n"])
     assert reading.cut() == (10, 3)
-    assert reading.watcher.stopped_by.start == 1
+    assert reading.reader.stopped_by.start == 1
 
 
 def test_a_match_that_the_end_of_the_thinking_settles_leaves_the_marker_out():
@@ -59,4 +58,4 @@ def test_a_match_that_the_end_of_the_thinking_settles_leaves_the_marker_out():
 
 def test_the_markers_count_towards_min_tokens():
     reading = read(text("1"), ["<think>", "a", "</think>", "1", "1"], min_tokens=4)
-    assert reading.watcher.stopped_by.start == 1
+    assert reading.reader.stopped_by.start == 1

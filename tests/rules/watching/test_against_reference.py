@@ -11,7 +11,8 @@ from typing import NamedTuple
 
 import pytest
 
-from stopwhen.rules import AsyncWatcher, Watcher, rule
+from stopwhen.rules import Watcher, rule
+from tests.rules.watching.driven import Driven
 
 PATTERNS = ["a+", "b(?=a)", "a[bc]", "c+(ab)?", "a.*?c", "(?<=c)b", "abc|a"]
 ENDINGS = ["".join(ending) for size in range(4) for ending in itertools.product("abc", repeat=size)]
@@ -227,7 +228,7 @@ def test_the_two_watchers_release_the_same_pieces():
     async def compare(node, start, pieces, min_tokens):
         built = rule(node, functions=FUNCTIONS)
         plain = Watcher(built, start=start, min_tokens=min_tokens)
-        awaited = AsyncWatcher(built, start=start, min_tokens=min_tokens)
+        awaited = Driven(built, start=start, min_tokens=min_tokens)
         for piece in pieces:
             assert await awaited.feed(piece) == plain.feed(piece)
         assert await awaited.finish() == plain.finish()

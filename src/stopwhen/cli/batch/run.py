@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
@@ -23,8 +23,7 @@ from stopwhen.errors import RequestError, StopwhenError
 from stopwhen.params import Functions
 
 if TYPE_CHECKING:
-    from stopwhen.generation.async_llm import AsyncLLM
-    from stopwhen.generation.replies import Reply
+    from stopwhen.generation.async_llm import Answerer, AsyncLLM
 
 _INTERRUPTED = 130
 
@@ -92,6 +91,7 @@ class _Run:
     settings: Mapping[str, Any]
     tally: Tally
     screen: Lines
+    _shared: Awaitable[Answerer] | None = None
 
     def resume(self, output: Path) -> Results:
         results = Results(output)
@@ -121,11 +121,18 @@ class _Run:
             with results.writing() as write, progress:
                 await map_in_order(line_for, results.outstanding(self.rows), write, concurrency)
 
+    def _answerer(self, llm: AsyncLLM, overrides: Mapping[str, Any]) -> Awaitable[Answerer]:
+        """The rows that bring no parameters share one rule and one grammar."""
+        if self._shared and not overrides:
+            return self._shared
+        params = self.defaults.under(overrides)
+        prepared = asyncio.ensure_future(llm._prepare(params, chat=not self.defaults.raw))
+        self._shared = self._shared if overrides else prepared
+        return prepared
+
     async def _ask(self, llm: AsyncLLM, row: Row) -> dict[str, Any]:
         try:
-            params = self.defaults.under(row.params)
-            generate = llm.complete if self.defaults.raw else llm.chat
-            reply: Reply = await generate(row.prompt, **params)
+            reply = await (await self._answerer(llm, row.params))(row.prompt)
         except StopwhenError as error:
             return result_line.failure(error)
         except Exception as error:  # Not even a bug of ours should cost the other rows their run.

@@ -21,12 +21,11 @@ _USUAL_FIELDS = (
     ("messages",),
 )
 _NOT_OUTPUTS = ("prompt", "input", "instruction", "question", "system", "model", "id")
-_THINKING = re.compile(r"\s*<think>\s*(.*?)(?:</think>\s*|\Z)", re.DOTALL)
 
 
 @dataclass(frozen=True)
 class Output:
-    """One row's reply. ``answer`` is None if the row has no text."""
+    """One row's reply as it was saved. ``answer`` is None if the row has no text."""
 
     record: Record
     answer: str | None
@@ -98,8 +97,6 @@ def _output(record: Record, field: str | None) -> Output:
     answer = _text(value)
     beside = holder.get("reasoning_content") or holder.get("reasoning")
     reasoning = beside if isinstance(beside, str) and beside is not value else ""
-    if answer and not reasoning and (thinking := _THINKING.match(answer)):
-        reasoning, answer = thinking[1], answer[thinking.end() :]
     prompt = _text(record.get("prompt") or _follow(record, "input.prompt")[1])
     return Output(record, answer, reasoning, prompt or "")
 

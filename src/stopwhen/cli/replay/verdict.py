@@ -3,15 +3,19 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any
 
 from stopwhen.cli.replay.outputs import Output
 from stopwhen.errors import RequestError, StopwhenError
-from stopwhen.rules import AsyncWatcher, Rule, StoppedBy
+from stopwhen.formats import THINK, Splitter, place_after
+from stopwhen.rules import Rule, StoppedBy
 from stopwhen.rules.base import Leaf, Search
+from stopwhen.rules.watching.queries import Query
+from stopwhen.rules.watching.reader import Reader
 
 #: Saved text has lost its tokens. These pieces are about as long: a word, a digit or a sign.
 _PIECE = re.compile(r" ?[A-Za-z]{1,8}| ?[^\W\d_]{1,2}| {1,8}|.", re.DOTALL)
@@ -58,21 +62,21 @@ async def replay(rule: Rule, output: Output) -> Verdict:
 
 
 async def _feed(rule: Rule, output: Output, cut: Callable[[str], Iterable[str]]) -> Verdict:
-    thinks = bool(output.reasoning)
-    watcher = AsyncWatcher(rule, prompt=output.prompt, scope="reasoning" if thinks else "answer")
+    reader = Reader(rule, prompt=output.prompt)
+    splitter = Splitter(THINK, "opening" if output.reasoning else place_after(output.prompt, THINK))
     unread = output.length
 
-    async def read(text: str) -> None:
+    def queries() -> Iterator[Query]:
         nonlocal unread
-        for piece in cut(text):
-            if watcher.stopped_by:
-                break
-            unread -= len(piece)
-            await watcher.feed(piece)
+        thinking = (("", piece) for piece in cut(output.reasoning))
+        for text, reasoning in chain(thinking, ((piece, "") for piece in cut(output.answer or ""))):
+            unread -= len(text) + len(reasoning)
+            yield from reader.read(splitter.feed(text, reasoning=reasoning))
+            if reader.hit:
+                return
+        yield from reader.read(splitter.flush(), ())
+        yield from reader.finish()
 
-    if thinks:
-        await read(output.reasoning)
-        await watcher.enter("answer")
-    await read(output.answer or "")
-    await watcher.finish()
-    return Verdict(output, watcher.stopped_by, unread)
+    for query in queries():
+        await query.run_async()
+    return Verdict(output, reader.stopped_by, unread)

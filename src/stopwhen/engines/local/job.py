@@ -13,8 +13,9 @@ from stopwhen.engines.local.runner import Logits
 from stopwhen.engines.local.sampler import Sampler
 from stopwhen.engines.local.scores import label, log_softmax, score
 from stopwhen.engines.local.steering import Steering
-from stopwhen.engines.protocol import FinishReason, Intake, Logprob, Request, Step
+from stopwhen.engines.protocol import FinishReason, PromptInfo, Request, Step
 from stopwhen.errors import RequestError
+from stopwhen.transcript import Logprob
 
 
 class Job:
@@ -33,7 +34,7 @@ class Job:
         self._pieces = tokenizer.pieces
         named = model.prompts.named_in(request.named)
         self.tokens, covering = model.prompts.read(request, named)
-        self._intake: Intake | None = Intake(len(self.tokens))
+        self._prompt_info: PromptInfo | None = PromptInfo(len(self.tokens))
         self._scores: list[Logprob] = []
         self.scoring = request.echo and request.alternatives is not None
         self.reuses_cache = params.get("cache_prompt", True) and not self.scoring
@@ -80,8 +81,8 @@ class Job:
 
     def begin(self, cached: int) -> list[Step]:
         """Return the steps that need no logits, given how much of the prompt was in the cache."""
-        assert self._intake
-        self._intake = replace(self._intake, cached=cached)
+        assert self._prompt_info
+        self._prompt_info = replace(self._prompt_info, cached=cached)
         return [] if self.scoring or not self._max_tokens else self._forced()
 
     def read(self, rows: Logits, position: int) -> None:
@@ -164,24 +165,27 @@ class Job:
             self._finish(step, "stop")
         elif self._generated >= self._max_tokens or len(self.tokens) >= self._context:
             self._finish(step, "length")
-        return [self._with_intake(step)]
+        return [self._with_prompt_info(step)]
 
     def _finish(self, step: Step, reason: FinishReason) -> Step:
         # Half a character at the very end is left out, rather than shown as U+FFFD.
         self.done = True
         step.finish = reason
-        return self._with_intake(step)
+        return self._with_prompt_info(step)
 
-    def _with_intake(self, step: Step) -> Step:
-        if self._intake:
-            step.intake, self._intake = replace(self._intake, logprobs=self._scores), None
+    def _with_prompt_info(self, step: Step) -> Step:
+        if self._prompt_info:
+            step.prompt_info, self._prompt_info = (
+                replace(self._prompt_info, logprobs=self._scores),
+                None,
+            )
         return step
 
     def _echo(self, model: Model, prompt: list[int]) -> None:
-        assert self._intake
+        assert self._prompt_info
         if not isinstance(self._request.prompt, str):
             text = model.tokenizer.decode(prompt).decode(errors="replace")
-            self._intake = replace(self._intake, text=text)
+            self._prompt_info = replace(self._prompt_info, text=text)
         if self.scoring:
             first = self._pieces[self.tokens[0]]
             self._scores.append(Logprob(label(first), first, None, self.tokens[0]))

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from stopwhen.engines.local.prompt import PromptReader
 from stopwhen.engines.local.runner import Tokenizer
 from stopwhen.engines.local.sampler import DEFAULTS
+from stopwhen.engines.prompt import PromptReader
 from stopwhen.grammar.compiler import Compiler
 
 

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from stopwhen.engines.local.runner import Logits
-from stopwhen.engines.protocol import Logprob
+from stopwhen.transcript import Logprob
 
 #: What OpenAI reports for a token that has no chance. JSON has no infinity.
 _FLOOR = -9999.0

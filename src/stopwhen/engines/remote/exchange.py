@@ -6,7 +6,7 @@ import asyncio
 from collections.abc import AsyncGenerator
 from typing import Any
 
-from stopwhen.engines.protocol import Conversation, Intake, Request, Step
+from stopwhen.engines.protocol import Conversation, PromptInfo, Request, Step
 from stopwhen.engines.remote.client import Stream
 from stopwhen.engines.remote.draft import Draft, draft_of
 from stopwhen.engines.remote.faults import UNAVAILABLE
@@ -53,7 +53,7 @@ class Exchange:
             self._stream.close()
 
     async def _attempt(
-        self, draft: Draft, length: dict[str, int], echo: Intake
+        self, draft: Draft, length: dict[str, int], echo: PromptInfo
     ) -> AsyncGenerator[Step]:
         client, dialect = self._server.client, self._server.dialect
         chat = isinstance(self._request.prompt, Conversation)
@@ -66,16 +66,16 @@ class Exchange:
             return _chain([first, await anext(steps)], steps)
         return _chain([first], steps)
 
-    async def _echo(self, draft: Draft) -> Intake:
+    async def _echo(self, draft: Draft) -> PromptInfo:
         """The prompt's text and logprobs. In a stream they would be mixed up with the reply's."""
         request, prompt = self._request, self._request.prompt
         if not request.echo or isinstance(prompt, Conversation):
-            return Intake(0)
+            return PromptInfo(0)
         text = None
         if isinstance(prompt, list | tuple):
             text = await self._server.detokenize(prompt, request.params.get("model"))
         if request.alternatives is None:
-            return Intake(0, text=text)
+            return PromptInfo(0, text=text)
         body = draft.only("model", "logprobs")
         body |= {"prompt": draft.whole_prompt, "echo": True, "max_tokens": 1}
         answer: Any = await self._server.client.ask("completions", body)
@@ -86,7 +86,7 @@ class Exchange:
             scores, count = [], 1
         if len(scores) < count or scores[0].logprob is not None:
             raise self._server.client.faults.broken("did not give the prompt's logprobs")
-        return Intake(count, text=text, logprobs=scores[:count])
+        return PromptInfo(count, text=text, logprobs=scores[:count])
 
 
 async def _read(stream: Stream, decoder: Decoder) -> AsyncGenerator[Step]:

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from stopwhen.engines.protocol import Logprob
+from stopwhen.transcript import Logprob
 
 
 def read_logprobs(given: Mapping[str, Any], alternatives: int, ids: Sequence[int]) -> list[Logprob]:

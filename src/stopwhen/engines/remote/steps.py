@@ -9,12 +9,13 @@ from typing import Any
 
 from pydantic_core import from_json
 
-from stopwhen.engines.protocol import CallDelta, FinishReason, Intake, Request, Step
+from stopwhen.engines.protocol import FinishReason, PromptInfo, Request, Step
 from stopwhen.engines.remote.dialects import Dialect
 from stopwhen.engines.remote.faults import Faults
 from stopwhen.engines.remote.logprobs import read_logprobs
 from stopwhen.engines.remote.prefix import Surplus
 from stopwhen.errors import StopwhenError
+from stopwhen.formats import CallDelta
 
 #: Any other reason, such as vLLM's `abort`, is a failure.
 _FINISHES: dict[str, FinishReason] = {
@@ -41,7 +42,7 @@ class Decoder:
         dialect: Dialect,
         faults: Faults,
         surplus: Surplus,
-        echo: Intake,
+        echo: PromptInfo,
     ) -> None:
         self.finish: FinishReason | None = None
         self.done = False
@@ -50,8 +51,8 @@ class Decoder:
         self._faults = faults
         # A copy, so that a retry starts afresh.
         self._surplus = None if surplus == Surplus() else deepcopy(surplus)
-        self._intake = echo
-        self._intake_is_new = request.echo
+        self._prompt_info = echo
+        self._prompt_info_is_new = request.echo
         self._counted = 0
         self._unseen = 0
         self._timed = False
@@ -77,9 +78,13 @@ class Decoder:
     def last_step(self) -> Step:
         if self.finish is None:
             raise self._faults.broken("ended its stream before the reply was finished")
-        intake = self._intake if self._intake_is_new else None
+        prompt_info = self._prompt_info if self._prompt_info_is_new else None
         overran = self._surplus and self._surplus.overran
-        return Step(tokens=self._unseen, intake=intake, finish="length" if overran else self.finish)
+        return Step(
+            tokens=self._unseen,
+            prompt_info=prompt_info,
+            finish="length" if overran else self.finish,
+        )
 
     def _steps(self, chunk: Mapping[str, Any]) -> Sequence[Step]:
         choices = chunk.get("choices")
@@ -98,8 +103,8 @@ class Decoder:
         if self.finish and not shows:  # The end token, or a correction of the count.
             self._unseen += step.tokens
             return ()
-        if self._intake_is_new:
-            step.intake, self._intake_is_new = self._intake, False
+        if self._prompt_info_is_new:
+            step.prompt_info, self._prompt_info_is_new = self._prompt_info, False
         if len(step.logprobs) > 1:
             return _token_by_token(step)
         return (step,) if step.tokens or step != _NOTHING else ()
@@ -154,10 +159,10 @@ class Decoder:
             self._timed = True  # llama-server gives these with the last chunk of every token.
         else:
             return None
-        intake = self._intake
-        if prompt and (prompt != intake.tokens or (cached and cached != intake.cached)):
-            self._intake = replace(intake, tokens=int(prompt), cached=int(cached or 0))
-            self._intake_is_new = True
+        prompt_info = self._prompt_info
+        if prompt and (prompt != prompt_info.tokens or (cached and cached != prompt_info.cached)):
+            self._prompt_info = replace(prompt_info, tokens=int(prompt), cached=int(cached or 0))
+            self._prompt_info_is_new = True
         return None if generated is None else int(generated)
 
 
@@ -171,6 +176,6 @@ def _token_by_token(step: Step) -> Sequence[Step]:
         Step(score.token, ids[index : index + 1], (score,), int(index < step.tokens))
         for index, score in enumerate(scores)
     ]
-    steps[0].intake = step.intake
+    steps[0].prompt_info = step.prompt_info
     steps[-1].tokens += max(step.tokens - len(steps), 0)
     return steps

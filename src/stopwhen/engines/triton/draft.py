@@ -5,8 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 from typing import Any
 
-from stopwhen.engines.local.prompt import PromptReader
-from stopwhen.engines.protocol import Conversation, Intake, Request
+from stopwhen.engines.prompt import PromptReader
+from stopwhen.engines.protocol import Conversation, PromptInfo, Request
 from stopwhen.engines.remote.faults import unsupported
 from stopwhen.engines.remote.prefix import split_space
 from stopwhen.engines.template import Rendered
@@ -30,7 +30,7 @@ class Draft:
 
     inputs: dict[str, Any]
     prompt: list[int] | str
-    intake: Intake
+    prompt_info: PromptInfo
     budget: int
     space: str
     named: frozenset[int]
@@ -79,8 +79,8 @@ class Drafter:
             prompt = inputs["text_input"] = self._text(request, prefix, tokens)
             if ignores_end:
                 inputs["end_id"] = -1
-        intake = Intake(len(tokens), text=self._echo(request))
-        return Draft(inputs, prompt, intake, budget, space, named, ignores_end)
+        prompt_info = PromptInfo(len(tokens), text=self._echo(request))
+        return Draft(inputs, prompt, prompt_info, budget, space, named, ignores_end)
 
     def _text(self, request: Request, prefix: str, tokens: list[int]) -> str:
         """The prompt for a model that tokenizes it."""

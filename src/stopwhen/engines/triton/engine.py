@@ -168,4 +168,4 @@ def _choose(
 
 
 async def _nothing(draft: Draft) -> AsyncGenerator[Step, None]:
-    yield Step(intake=draft.intake, finish="length")
+    yield Step(prompt_info=draft.prompt_info, finish="length")

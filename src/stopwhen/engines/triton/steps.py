@@ -53,7 +53,7 @@ async def token_steps(
     shown_ends = stop_ids if params.get("include_stop_str_in_output") else frozenset()
     decoder, budget = TokenDecoder(tokenizer.pieces, hidden - shown_ends), _Budget(draft)
     echoed = len(draft.prompt) if _echoes(target) else 0
-    yield Step(intake=draft.intake)
+    yield Step(prompt_info=draft.prompt_info)
     async for outputs in responses:
         for token in outputs["output_ids"][echoed : outputs["sequence_length"].item(0)].tolist():
             ending = token in ends and budget.received >= draft.inputs.get("min_tokens", 0)
@@ -72,7 +72,7 @@ async def text_steps(
 ) -> AsyncGenerator[Step, None]:
     """Read a model that decodes. Each response of a stream counts as a token, even an empty one."""
     budget = _Budget(draft)
-    yield Step(intake=draft.intake)
+    yield Step(prompt_info=draft.prompt_info)
     async for outputs in responses:
         step = Step(outputs["text_output"].item(0).decode(errors="replace"), tokens=1)
         if _echoes(target):

@@ -4,13 +4,43 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 from stopwhen.errors import RequestError
-from stopwhen.integrations.vllm.thinking import Markers
+from stopwhen.formats import Place, Thinking, place_after
 from stopwhen.rules import Rule, Watcher
 from stopwhen.rules.function import Function
+
+#: Enough of a prompt's end to hold an opening marker and the blank lines after it.
+_TAIL_TOKENS = 8
+
+
+class Markers:
+    """The tokens that open and close the thinking, as vLLM's reasoning parser names them.
+
+    Attributes:
+        texts: The text of each, which vLLM leaves out if it is a special token.
+    """
+
+    def __init__(self, opening: int, closing: int, tokenizer: Any) -> None:
+        self._decode = partial(tokenizer.decode, skip_special_tokens=False)
+        self.texts = {token: str(self._decode([token])) for token in (opening, closing)}
+        self.thinking = Thinking(self.texts[opening], self.texts[closing])
+
+    @classmethod
+    def of(cls, vllm_config: Any, tokenizer: Any) -> Markers | None:
+        """The markers, if vLLM was given a reasoning parser and each is a single token."""
+        config = vllm_config.reasoning_config
+        if config is None or not config.enabled:
+            return None
+        opening, closing = config.reasoning_start_token_ids, config.natural_reasoning_end_token_ids
+        return cls(opening[0], closing[0], tokenizer) if len(opening) == len(closing) == 1 else None
+
+    def place(self, prompt: Sequence[int], prefill: str) -> Place:
+        """Where the reply to a prompt begins. A prefill ends the prompt, and is the reply's."""
+        ending = "" if prefill else self._decode(list(prompt[-_TAIL_TOKENS:]))
+        return place_after(ending, self.thinking)
 
 
 @dataclass(frozen=True)

@@ -10,8 +10,7 @@ from typing import Any, TypeVar
 
 from stopwhen.errors import RequestError
 from stopwhen.integrations.vllm.hook import assigning, install
-from stopwhen.integrations.vllm.job import Job, prefill_of
-from stopwhen.integrations.vllm.thinking import Markers
+from stopwhen.integrations.vllm.job import Job, Markers, prefill_of
 from stopwhen.rules import Rule, RuleLike, rule
 
 _LLM = TypeVar("_LLM")

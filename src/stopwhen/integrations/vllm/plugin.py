@@ -9,9 +9,8 @@ from typing import Any
 from stopwhen.errors import RequestError
 from stopwhen.integrations.vllm.exchange import Exchange, error_response
 from stopwhen.integrations.vllm.hook import install
-from stopwhen.integrations.vllm.job import Job, prefill_of
+from stopwhen.integrations.vllm.job import Job, Markers, prefill_of
 from stopwhen.integrations.vllm.support import unsupported
-from stopwhen.integrations.vllm.thinking import Markers
 from stopwhen.rules import Rule, any_of, load_functions, rule
 from stopwhen.rules.named_functions import Functions
 

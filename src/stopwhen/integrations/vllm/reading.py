@@ -2,81 +2,74 @@
 
 from __future__ import annotations
 
-from bisect import bisect_left, bisect_right
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
+from stopwhen.formats import Splitter
 from stopwhen.integrations.vllm.job import Job
-from stopwhen.rules.watching.tape import Part
-from stopwhen.rules.watching.watcher import PartWatcher
+from stopwhen.rules.watching.queries import Query
+from stopwhen.rules.watching.reader import Reader
+from stopwhen.transcript import Transcript
 
 
 class Reading:
-    """Applies a job's rule. Positions count characters of vLLM's text, markers and all."""
+    """Applies a job's rule. What it returns counts the characters of vLLM's text, and tokens."""
 
     def __init__(self, job: Job, prompt: str, prompt_ids: Sequence[int], min_tokens: int) -> None:
-        part: Part = "answer"
-        start = job.prefill
-        if job.markers:
-            part, start = job.markers.resume(prompt_ids, job.prefill)
-        self.watcher = PartWatcher(
+        markers = job.markers
+        self._marker_texts = markers.texts if markers else {}
+        place = markers.place(prompt_ids, job.prefill) if markers else "answer"
+        self._splitter = Splitter(markers.thinking if markers else None, place)
+        pieces = self._splitter.feed(job.prefill) + self._splitter.flush()
+        part = self._splitter.part
+        self.reader = Reader(
             job.rule,
-            start=start if part == "answer" else "",
+            part=part,
+            start="".join(piece.text for piece in pieces if piece.kind == part),
             min_tokens=min_tokens,
             prompt=prompt,
             returned_start=job.echo,
         )
-        self._markers = job.markers
-        #: The token that would begin the next part. Thinking can open only a blank reply.
-        self._awaited: int | None = None
-        if job.markers and part == "reasoning":
-            self.watcher.enter(part, start)
-            self._awaited = job.markers.closing
-        elif job.markers and not job.prefill:
-            self._awaited = job.markers.opening
-        self._token_ends: list[int] = []
-        self._read = 0
+        self._transcript = Transcript()
+        self._tokens_taken = 0
+        #: The end and the length of each marker that vLLM left out, as a special token.
+        self._unspelt: list[tuple[int, int]] = []
 
     def feed(self, piece: str, token_id: int, logprob: float | None, source: object) -> None:
         """Read one token."""
-        end = self._read + len(piece)
-        self._token_ends.append(end)
-        watcher, markers = self.watcher, self._markers
-        logprobs = None if logprob is None else (logprob,)
-        if markers and token_id == self._awaited:
-            # A marker counts as a token of the thinking, but its text belongs to neither part.
-            if token_id == markers.opening:
-                self._awaited = markers.closing
-                watcher.enter("reasoning")
-                watcher.feed("", (token_id,), logprobs, source=source)
-            else:
-                self._awaited = None
-                watcher.feed("", (token_id,), logprobs, source=source)
-                watcher.enter("answer")
-            if watcher.stopped_by is None:
-                self._read = end
-            return
-        if markers and self._awaited == markers.opening and piece.strip():
-            self._awaited = None
-        self._read = end
-        watcher.feed(piece, (token_id,), logprobs, source=source)
+        text = piece or self._marker_texts.get(token_id, "")
+        self._transcript.append(text, (token_id,))
+        if text != piece:
+            self._unspelt.append((self._transcript.length, len(text)))
+        self.reader.source = source
+        pieces = self._splitter.feed(text, token=True)
+        _run(self.reader.read(pieces, (token_id,), None if logprob is None else (logprob,)))
 
-    def safe(self, limit: int) -> tuple[int, int]:
-        """How many characters and tokens may be sent of an unfinished reply, up to `limit`.
+    def finish(self) -> None:
+        """Read the end of the reply."""
+        _run(self.reader.read(self._splitter.flush(), ()))
+        _run(self.reader.finish())
+
+    def safe(self, withheld: int = 0) -> tuple[int, int]:
+        """How much may be sent of an unfinished reply, whose last characters vLLM withholds.
 
         Only whole tokens go, so that a chunk's ids and logprobs describe its text.
         """
-        ends = self._token_ends
-        whole = bisect_right(ends, min(limit, self._read - self.watcher.held))
-        end = ends[whole - 1] if whole else 0
-        # A token without text is the first byte of a character that may yet be cut.
-        return end, self._tokens_before(end)
+        limit = max(0, min(self._transcript.length - withheld, self.reader.safe_offset))
+        self._tokens_taken += len(self._transcript.take(limit)[0])
+        return self._in_vllm_text(self._transcript.boundary(limit)), self._tokens_taken
 
     def cut(self) -> tuple[int, int]:
-        """How many characters and tokens are kept, once a rule has fired."""
-        end = self._read - self.watcher.held
-        if self._token_ends and end == self._token_ends[-1]:
-            return end, len(self._token_ends)
-        return end, self._tokens_before(end)
+        """How much is kept, once a rule has fired."""
+        end = self.reader.safe_offset
+        if end < self._transcript.length:
+            self._transcript.truncate(end)
+        self._tokens_taken += len(self._transcript.take()[0])
+        return self._in_vllm_text(end), self._tokens_taken
 
-    def _tokens_before(self, end: int) -> int:
-        return bisect_left(self._token_ends, end) + 1 if end else 0
+    def _in_vllm_text(self, offset: int) -> int:
+        return offset - sum(length for end, length in self._unspelt if end <= offset)
+
+
+def _run(queries: Iterable[Query]) -> None:
+    for query in queries:
+        query.run()

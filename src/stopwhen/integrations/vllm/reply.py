@@ -72,9 +72,9 @@ class Reply:
         return str(self._error)
 
     def _read(self, token_ids: list[int], ends_in_stop_token: bool, finish: object) -> str | None:
-        # Begun only now, so that a long queue holds no watchers and `seconds` leaves the wait out.
+        # Begun only now, so that a long queue holds no matchers and `seconds` leaves the wait out.
         reading = self._reading = self._reading or self._begin()
-        watcher, detokenizer = reading.watcher, self._detokenizer
+        reader, detokenizer = reading.reader, self._detokenizer
         # Speculative decoding gives several tokens a step. Those past a stop are never decoded.
         for number, token_id in enumerate(token_ids, 1):
             is_stop_token = ends_in_stop_token and number == len(token_ids)
@@ -83,13 +83,13 @@ class Reply:
             piece = detokenizer.output_text[length:]
             if piece or not (is_stop_token or stop_string):
                 reading.feed(piece, token_id, *self._for_functions(token_id))
-            if watcher.stopped_by:
+            if reader.hit:
                 break
             if stop_string:
                 return stop_string
         if finish is not None and str(finish) not in ("abort", "error"):
-            watcher.finish()
-        stopped_by = watcher.stopped_by
+            reading.finish()
+        stopped_by = reader.hit and reader.stopped_by
         return (stopped_by.name or stopped_by.rule) if stopped_by else None
 
     def _begin(self) -> Reading:
@@ -165,8 +165,8 @@ class Reply:
         detokenizer, reading = self._detokenizer, self._reading
         length = len(detokenizer.output_text)
         if reading and not finished:
-            return reading.safe(length - detokenizer.stop_buffer_length)
-        if reading and reading.watcher.stopped_by:
+            return reading.safe(detokenizer.stop_buffer_length)
+        if reading and reading.reader.hit:
             return reading.cut()
         return length, detokenizer.num_output_tokens()
 
@@ -174,8 +174,8 @@ class Reply:
         output.stopped_by, output.error = None, self._error
         if self._error:
             output.finish_reason = "error"
-        elif self._reading and (watcher := self._reading.watcher).stopped_by:
-            output.stopped_by, output.finish_reason = watcher.stopped_by, watcher.finish_reason
+        elif self._reading and (reader := self._reading.reader).hit:
+            output.stopped_by, output.finish_reason = reader.stopped_by, reader.finish_reason
         if self._streams and not tokens:
             output.token_ids = _NoTokens()
         if self._listener:

@@ -1,4 +1,4 @@
-"""Applying a rule to somebody else's stream."""
+"""`watch`: a rule applied to somebody else's stream."""
 
 from __future__ import annotations
 
@@ -10,17 +10,16 @@ from collections.abc import (
     Generator,
     Iterable,
     Iterator,
+    Mapping,
 )
 from typing import Any, overload
 
-from stopwhen.rules import parsing
+from stopwhen.errors import RequestError, StopwhenError
+from stopwhen.formats import THINK, Piece, Splitter
 from stopwhen.rules.base import RuleLike
-from stopwhen.rules.matcher import FinishReason
-from stopwhen.rules.watching.async_watcher import AsyncWatcher
-from stopwhen.rules.watching.chunks import read_chunk
-from stopwhen.rules.watching.stopped_by import StoppedBy
-from stopwhen.rules.watching.tape import Part
-from stopwhen.rules.watching.watcher import BaseWatcher, PartWatcher, refuse_recovery
+from stopwhen.rules.watching.queries import Query
+from stopwhen.rules.watching.reader import Reader
+from stopwhen.rules.watching.watcher import Watching, watchable
 
 
 @overload
@@ -45,40 +44,26 @@ def watch(
 
     Args:
         stream: Strings, or the OpenAI SDK's chat or completion chunks. Each counts as a token.
-            Their thinking is read by the rules whose `scope` covers it, and is not yielded.
+            A chat's thinking is read by the rules whose `scope` covers it, and is not yielded.
         rule: What to stop on.
         start: Text that came before the stream, as in `Watcher`.
         min_tokens: How many pieces cannot end it.
     """
+    checked = watchable(rule, can_await=isinstance(stream, AsyncIterable), min_tokens=min_tokens)
+    reader = Reader(checked, start=start, min_tokens=min_tokens)
     if isinstance(stream, AsyncIterable):
-        built = parsing.rule(rule)
-        refuse_recovery(built)
-        return AsyncWatched(stream, AsyncWatcher(built, start=start, min_tokens=min_tokens))
-    return Watched(stream, PartWatcher(rule, start=start, min_tokens=min_tokens))
+        return AsyncWatched(stream, reader)
+    return Watched(stream, reader)
 
 
-class _Watched:
-    _watcher: BaseWatcher
-
-    @property
-    def stopped_by(self) -> StoppedBy | None:
-        """What ended the stream, or None while no rule has fired."""
-        return self._watcher.stopped_by
-
-    @property
-    def finish_reason(self) -> FinishReason | None:
-        """`stop`, or `length` for a loop, once a rule has fired."""
-        return self._watcher.finish_reason
-
-
-class Watched(_Watched, Iterator[str]):
+class Watched(Watching, Iterator[str]):
     """The safe text of a stream."""
 
-    def __init__(self, stream: Iterable[Any], watcher: PartWatcher) -> None:
-        self._watcher = watcher
+    def __init__(self, stream: Iterable[Any], reader: Reader) -> None:
+        self._reader = reader
         self._source = _Source(stream, iter(stream))
         # A generator, so that the source is closed when a loop is left and this is dropped.
-        self._texts = _texts(self._source, watcher)
+        self._texts = _texts(self._source, reader)
 
     def __next__(self) -> str:
         return next(self._texts)
@@ -95,13 +80,13 @@ class Watched(_Watched, Iterator[str]):
         self.close()
 
 
-class AsyncWatched(_Watched, AsyncIterator[str]):
+class AsyncWatched(Watching, AsyncIterator[str]):
     """The safe text of an asynchronous stream."""
 
-    def __init__(self, stream: AsyncIterable[Any], watcher: AsyncWatcher) -> None:
-        self._watcher = watcher
+    def __init__(self, stream: AsyncIterable[Any], reader: Reader) -> None:
+        self._reader = reader
         self._source = _Source(stream, aiter(stream))
-        self._texts = _async_texts(self._source, watcher)
+        self._texts = _async_texts(self._source, reader)
 
     async def __anext__(self) -> str:
         return await anext(self._texts)
@@ -137,60 +122,99 @@ class _Source:
                 await closing
 
 
-class _Answer:
-    """Collects what a watcher releases, without the thinking."""
-
-    part: Part = "answer"
-    unsent = ""
-
-    def add(self, released: str) -> None:
-        if self.part == "answer":
-            self.unsent += released
-
-    def take(self) -> str:
-        text, self.unsent = self.unsent, ""
-        return text
-
-
 # Both close the source before they yield the last text, so that the model does not go on while
 # the caller is busy with it.
 
 
-def _texts(source: _Source, watcher: PartWatcher) -> Generator[str, None, None]:
-    answer = _Answer()
+def _texts(source: _Source, reader: Reader) -> Generator[str, None, None]:
+    items = _ItemReader(reader)
     try:
         for item in source.items:
-            for part, text, logprobs in read_chunk(item):
-                if part != answer.part:
-                    answer.add(watcher.enter(part))
-                    answer.part = part
-                answer.add(watcher.feed(text, None, logprobs, source=item))
-            if watcher.stopped_by:
+            for query in items.read(item):
+                query.run()
+            if reader.hit:
                 break
-            if answer.unsent:
-                yield answer.take()
-        answer.add(watcher.finish())
+            if text := reader.take("answer"):
+                yield text
+        for query in items.finish():
+            query.run()
+    except StopwhenError as error:
+        error.text = error.text or reader.text()
+        raise
     finally:
         source.close()
-    if answer.unsent:
-        yield answer.take()
+    if text := reader.take("answer"):
+        yield text
 
 
-async def _async_texts(source: _Source, watcher: AsyncWatcher) -> AsyncGenerator[str, None]:
-    answer = _Answer()
+async def _async_texts(source: _Source, reader: Reader) -> AsyncGenerator[str, None]:
+    items = _ItemReader(reader)
     try:
         async for item in source.items:
-            for part, text, logprobs in read_chunk(item):
-                if part != answer.part:
-                    answer.add(await watcher.enter(part))
-                    answer.part = part
-                answer.add(await watcher.feed(text, None, logprobs, source=item))
-            if watcher.stopped_by:
+            for query in items.read(item):
+                await query.run_async()
+            if reader.hit:
                 break
-            if answer.unsent:
-                yield answer.take()
-        answer.add(await watcher.finish())
+            if text := reader.take("answer"):
+                yield text
+        for query in items.finish():
+            await query.run_async()
+    except StopwhenError as error:
+        error.text = error.text or reader.text()
+        raise
     finally:
         await source.aclose()
-    if answer.unsent:
-        yield answer.take()
+    if text := reader.take("answer"):
+        yield text
+
+
+class _ItemReader:
+    """Reads strings, and OpenAI chunks as SDK objects or dicts. Only a chat has thinking."""
+
+    def __init__(self, reader: Reader) -> None:
+        self._reader = reader
+        self._splitter = Splitter(THINK, "answer" if reader.text() else "opening")
+
+    def read(self, item: object) -> Iterable[Query]:
+        """A chunk without text, such as the role or the usage, is no token. Nor is None."""
+        self._reader.source = item
+        if isinstance(item, str):
+            return self._reader.read([Piece("answer", item)])
+        choice = _only_choice(item)
+        delta, scores = _field(choice, "delta"), _field(choice, "logprobs")
+        reasoning = _field(delta, "reasoning_content") or _field(delta, "reasoning") or ""
+        text = _field(delta, "content") or _field(choice, "text") or ""
+        if not (reasoning or text):
+            return ()
+        logprobs = _field(scores, "token_logprobs") or [
+            _field(token, "logprob") for token in _field(scores, "content") or ()
+        ]
+        if delta is None:
+            return self._reader.read([Piece("answer", text)], None, logprobs)
+        pieces = self._splitter.feed(text, reasoning=reasoning, token=True)
+        return self._reader.read(pieces, None, logprobs)
+
+    def finish(self) -> Iterator[Query]:
+        yield from self._reader.read(self._splitter.flush(), ())
+        yield from self._reader.finish()
+
+
+def _only_choice(item: object) -> object:
+    choices = _field(item, "choices")
+    if item is not None and choices is None and _field(item, "usage") is None:
+        raise RequestError(
+            f"must yield strings or OpenAI chat or completion chunks, not {type(item).__name__}; "
+            "pass a generator of the text instead",
+            param="stream",
+        )
+    if choices and (len(choices) > 1 or _field(choices[0], "index")):
+        raise RequestError(
+            "has several choices, and closing it would end them all; ask for n=1, or give each "
+            "choice a Watcher",
+            param="stream",
+        )
+    return choices[0] if choices else None
+
+
+def _field(holder: object, name: str) -> Any:
+    return holder.get(name) if isinstance(holder, Mapping) else getattr(holder, name, None)

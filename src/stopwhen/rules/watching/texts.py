@@ -6,8 +6,8 @@ from collections import deque
 from collections.abc import Sequence
 from weakref import WeakValueDictionary
 
-from stopwhen.rules.watching.tape import Tape
-from stopwhen.rules.watching.tracker import Hit, Resolved, Task
+from stopwhen.rules.watching.buffer import Buffer
+from stopwhen.rules.watching.trackers import Hit, Resolved, Task
 
 
 class Automaton:
@@ -74,27 +74,29 @@ class TextTracker:
         self._strict = task.strict
         self._cutting = task.decisive and not leaves[0].keep
         self._hit: Hit | None = None
-        self._begin(task.tape, task.position)
+        self._begin(task.buffer, task.position)
 
-    def _begin(self, tape: Tape, position: int) -> None:
+    def _begin(self, buffer: Buffer, position: int) -> None:
         self.held = 0
-        self._tape = tape
+        self._buffer = buffer
         self._position = position
         self._state = 0
-        self._reading = self._leaves[0].reads(tape)
+        self._reading = self._leaves[0].reads(buffer)
         # A text's next match begins after its skipped one, as it would if it were alone.
         self._skipped_to: dict[int, int] = {}
-        tape.budget.charge(tape.length - position if position else tape.forced)
+        buffer.budget.charge(buffer.length - position if position else buffer.forced)
 
-    def enter(self, tape: Tape) -> None:
-        self._begin(tape, 0)
+    def enter(self, buffer: Buffer) -> None:
+        self._begin(buffer, 0)
 
     def advance(self) -> Hit | None:
         if not self._reading:
             return self._hit
-        tape, automaton, state = self._tape, self._automaton, self._state
-        position, self._position = self._position, tape.length
-        text = tape.latest if position == tape.previous else tape.read(position, tape.length)
+        buffer, automaton, state = self._buffer, self._automaton, self._state
+        position, self._position = self._position, buffer.length
+        text = (
+            buffer.latest if position == buffer.previous else buffer.read(position, buffer.length)
+        )
         if not state and automaton.initials.isdisjoint(text):
             return None
         edges, endings = automaton.edges, automaton.endings
@@ -111,9 +113,9 @@ class TextTracker:
         return None
 
     def _settle(self, indexes: Sequence[int], end: int) -> bool:
-        protected = end <= self._tape.protected
+        protected = end <= self._buffer.protected
         for index in indexes:
-            self._tape.budget.charge(0)
+            self._buffer.budget.charge(0)
             start = end - self._automaton.lengths[index]
             if start < self._skipped_to.get(index, 0):
                 continue

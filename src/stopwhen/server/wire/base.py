@@ -8,9 +8,9 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
 from typing import Any, ClassVar, TypeAlias
 
-from stopwhen.engines.protocol import Logprob
 from stopwhen.generation.replies import Choice, Chunk, Usage, join
 from stopwhen.server.order import Order
+from stopwhen.transcript import Logprob
 
 Json: TypeAlias = dict[str, Any]
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from stopwhen.engines.protocol import CallDelta
+from stopwhen.formats import CallDelta
 from stopwhen.generation.replies import Choice, Chunk
 from stopwhen.server.wire.base import Json, OpenAiWire, token_entries
 

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections import Counter
 
-from stopwhen.engines.protocol import Logprob
 from stopwhen.generation.replies import Choice, Chunk
 from stopwhen.server.order import Order
 from stopwhen.server.wire.base import Json, OpenAiWire
+from stopwhen.transcript import Logprob
 
 
 class CompletionsWire(OpenAiWire):

@@ -38,9 +38,9 @@ def real_tokens(request: dict, end_id: int) -> Iterator[tuple[int, float]]:
 @functools.cache
 def _load():
     from stopwhen.engines import open_engine
-    from stopwhen.generation.portal import Portal
+    from stopwhen.generation.loop_thread import LoopThread
 
-    engine, portal = open_engine(MODEL, None, {"context": CONTEXT, "parallel": 8}), Portal()
+    engine, portal = open_engine(MODEL, None, {"context": CONTEXT, "parallel": 8}), LoopThread()
     atexit.register(lambda: portal.close(engine.close()))
     return engine, portal
 

@@ -20,8 +20,7 @@ from vllm.v1.outputs import LogprobsLists
 
 from stopwhen.errors import RequestError
 from stopwhen.integrations.vllm.hook import assigning, install
-from stopwhen.integrations.vllm.job import Job
-from stopwhen.integrations.vllm.thinking import Markers
+from stopwhen.integrations.vllm.job import Job, Markers
 from stopwhen.rules import function, json_value, loop, regex, rule, text
 from tests.vllm_server import MODEL
 

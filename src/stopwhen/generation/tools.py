@@ -2,44 +2,18 @@
 
 from __future__ import annotations
 
-import json
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 from stopwhen.errors import RequestError
+from stopwhen.formats.calls import GENERAL, CallFormat
 from stopwhen.grammar import Chain, Grammar, JsonSchema, OneOf, Repeat
 from stopwhen.params import Params
 
 _NAME = re.compile(r"[\w.:/-]{1,128}", re.ASCII)
 _NO_ARGUMENTS = {"type": "object", "properties": {}, "additionalProperties": False}
-
-
-class CallFormat(NamedTuple):
-    """A call is `marker`, `gap`, `{"name": ..., "arguments": ...}` and `closer`."""
-
-    marker: str
-    gap: str
-    closer: str
-
-    def write(self, name: str, arguments: object) -> str:
-        call = json.dumps({"name": name, "arguments": arguments}, ensure_ascii=False)
-        return self.marker + self.gap + call + self.closer
-
-
-HERMES = CallFormat("<tool_call>", "\n", "\n</tool_call>")
-#: For a template that knows nothing of tools. The system message teaches it.
-GENERAL = CallFormat('{"tool_call":', " ", "}")
-
-
-def call_format_of(template: str) -> CallFormat | None:
-    """The format of a chat template's calls, or None for a family that is not understood."""
-    if not re.search(r"\{[{%][^}]*\b(tools|functions)\b", template):
-        return GENERAL
-    calls_in_json = re.search(r"""\{\\?["'](name|arguments)\\?["']:""", template)
-    lookalike = any(mark in template for mark in ("<function=", "<arg_key>", "<tool_calls>"))
-    return HERMES if HERMES.marker in template and calls_in_json and not lookalike else None
 
 
 @dataclass(frozen=True)

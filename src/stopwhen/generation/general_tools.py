@@ -6,8 +6,9 @@ import json
 from collections.abc import Sequence
 from itertools import groupby
 
-from stopwhen.generation.formats.tools import GENERAL, Tools
+from stopwhen.formats.calls import GENERAL
 from stopwhen.generation.messages import Message
+from stopwhen.generation.tools import Tools
 
 # Small models are sensitive to this wording: try any change on the default model.
 _INSTRUCTIONS = """\

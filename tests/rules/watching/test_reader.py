@@ -1,4 +1,4 @@
-"""The watcher of stopwhen's own generations: parts, slow functions and going back."""
+"""The reader behind every watcher: parts, slow functions and going back."""
 
 from __future__ import annotations
 
@@ -11,8 +11,9 @@ from dataclasses import dataclass
 import pytest
 
 from stopwhen.errors import StopwhenError
-from stopwhen.rules import AsyncWatcher, StoppedBy, any_of, expr, function, loop, regex, text
+from stopwhen.rules import StoppedBy, any_of, expr, function, loop, regex, text, watch
 from stopwhen.rules.base import Search, TokenRule
+from tests.rules.watching.driven import Driven
 
 
 def on_a_loop(test):
@@ -23,8 +24,13 @@ async def feed(watcher, pieces):
     return "".join([await watcher.feed(piece) for piece in pieces])
 
 
+async def stream_of(*pieces):
+    for piece in pieces:
+        yield piece
+
+
 async def think_then_answer(rule, reasoning, answer):
-    watcher = AsyncWatcher(rule, scope="reasoning")
+    watcher = Driven(rule, part="reasoning")
     thought = await feed(watcher, reasoning) + await watcher.enter("answer")
     return thought, await feed(watcher, answer) + await watcher.finish(), watcher.stopped_by
 
@@ -53,16 +59,17 @@ async def test_a_rule_reads_the_parts_that_its_scope_covers(rule, expected):
 
 @on_a_loop
 async def test_offsets_go_on_when_a_part_is_entered_again():
-    watcher = AsyncWatcher(text("X"), start="ab")
+    watcher = Driven(text("X"), start="ab")
     await watcher.enter("reasoning")
     await watcher.feed("thinking X")
-    await watcher.enter("answer", start="cX")
+    await watcher.enter("answer")
+    await watcher.feed("cc")
     assert await watcher.feed("dX") == "d"
     assert (watcher.stopped_by.start, watcher.held) == (5, 1)
 
 
 def test_it_does_not_suspend_without_a_function():
-    watcher = AsyncWatcher(text("X") | regex("y") | expr("tokens > 9"))
+    watcher = Driven(text("X") | regex("y") | expr("tokens > 9"))
     with pytest.raises(StopIteration) as done:
         watcher.feed("aX").send(None)
     assert done.value.value == "a"
@@ -72,7 +79,7 @@ def test_it_does_not_suspend_without_a_function():
 async def test_a_costly_expression_lets_the_loop_run():
     ran = []
     asyncio.get_running_loop().call_soon(ran.append, True)
-    await AsyncWatcher(expr('text.contains("needle")')).feed("hay" * 50_000)
+    await Driven(expr('text.contains("needle")')).feed("hay" * 50_000)
     assert ran
 
 
@@ -86,9 +93,9 @@ async def test_async_functions_are_awaited_with_the_same_conventions():
         raise KeyError(out)
 
     for odd in (is_odd, lambda out: is_odd(out)):
-        assert await feed(AsyncWatcher(function(odd)), " 478") == " 47"
+        assert await feed(Driven(function(odd)), " 478") == " 47"
     with pytest.raises(StopwhenError, match="broken raised KeyError") as error:
-        await AsyncWatcher(function(broken)).feed("a")
+        await anext(watch(stream_of("a"), broken))
     assert error.value.text == "a"
 
 
@@ -96,10 +103,10 @@ async def test_async_functions_are_awaited_with_the_same_conventions():
 async def test_a_fast_function_does_not_queue_behind_slow_ones():
     gate = threading.Event()
     blocked = function(lambda out: gate.wait(60))
-    slow = [asyncio.create_task(AsyncWatcher(blocked).feed("s")) for _ in range(100)]
+    slow = [asyncio.create_task(Driven(blocked).feed("s")) for _ in range(100)]
     await asyncio.sleep(0)
 
-    assert await AsyncWatcher(function(lambda out: True)).feed("f") == "f"
+    assert await Driven(function(lambda out: True)).feed("f") == "f"
     assert not any(task.done() for task in slow)
 
     gate.set()
@@ -129,31 +136,31 @@ class Detour(Search):
 
 @on_a_loop
 async def test_a_reply_goes_back_until_its_retries_are_spent():
-    watcher, released = AsyncWatcher(Detour()), ""
+    watcher, released = Driven(Detour()), ""
     for _ in range(2):
         released += await feed(watcher, ["a<b", ">\nc"])
-        assert watcher.recoverable
+        assert watcher.can_retry
         assert await watcher.rewind() == "<b>\nc"
         assert watcher.stopped_by is None
     released += await feed(watcher, ["a<b", ">\nc"])
-    assert (released, watcher.recoverable, watcher.finish_reason) == ("aaa<b>", False, "length")
+    assert (released, watcher.can_retry, watcher.finish_reason) == ("aaa<b>", False, "length")
 
 
 @on_a_loop
 async def test_finish_accepts_a_recoverable_stop():
-    watcher = AsyncWatcher(Detour(keep=False))
+    watcher = Driven(Detour(keep=False))
     assert [await watcher.feed("a<b>\n"), await watcher.finish()] == ["", "a"]
 
 
 @on_a_loop
 async def test_going_back_over_a_long_reply_lets_the_loop_run_and_can_be_cancelled():
-    watcher = AsyncWatcher(Detour())
+    watcher = Driven(Detour())
     await feed(watcher, [*"a" * 1000, "<b>\n"])
     rewinding = asyncio.create_task(watcher.rewind())
     await asyncio.sleep(0)
     assert rewinding.cancel()
     await asyncio.wait([rewinding])
-    assert watcher.recoverable
+    assert watcher.can_retry
     assert await watcher.rewind() == "<b>\n"
     await watcher.feed("<c>\n")
     assert watcher.stopped_by.start == 1000
@@ -161,7 +168,7 @@ async def test_going_back_over_a_long_reply_lets_the_loop_run_and_can_be_cancell
 
 @on_a_loop
 async def test_a_match_can_span_the_cut():
-    watcher = AsyncWatcher(Detour() | text("END"))
+    watcher = Driven(Detour() | text("END"))
     released = await watcher.feed("a EN<x>\n")
     await watcher.rewind()
     assert released + await watcher.feed("D") == "a "
@@ -185,10 +192,10 @@ async def test_going_back_leaves_every_rule_as_if_the_detour_had_not_been_taken(
         thought, before, detour, after = (rng.choices("abc", k=size) for size in (4, 5, 3, 30))
         outcomes = []
         for taken in ([], ["<", *detour, ">", "\n"]):
-            watcher = AsyncWatcher(Detour() | others, scope="reasoning", start="b")
+            watcher = Driven(Detour() | others, part="reasoning", start="b")
             released = await feed(watcher, thought) + await watcher.enter("answer")
             released += await feed(watcher, before + taken)
-            if taken and not watcher.recoverable:
+            if taken and not watcher.can_retry:
                 break
             asked.clear()
             if taken:
@@ -204,7 +211,7 @@ async def test_going_back_leaves_every_rule_as_if_the_detour_had_not_been_taken(
 @on_a_loop
 async def test_going_back_drops_the_tokens_of_the_discarded_text():
     seen = []
-    watcher = AsyncWatcher(Detour() | seen.append)
+    watcher = Driven(Detour() | seen.append)
     for token, piece in enumerate(["a", "", "<", ">\n"]):
         await watcher.feed(piece, [token])
     await watcher.rewind()
@@ -214,7 +221,7 @@ async def test_going_back_drops_the_tokens_of_the_discarded_text():
 
 @on_a_loop
 async def test_a_real_loop_is_undone_without_unsaying_anything():
-    watcher, fed, released = AsyncWatcher(loop(action="recover")), "", ""
+    watcher, fed, released = Driven(loop(action="recover")), "", ""
     for word in ("I must check that once more. " * 200).split(" "):
         fed += word + " "
         released += await watcher.feed(word + " ")
@@ -238,7 +245,7 @@ class Twice(TokenRule):
 
 @on_a_loop
 async def test_a_token_rule_reads_ids_or_else_pieces():
-    by_id, by_piece = AsyncWatcher(Twice(), min_tokens=2), AsyncWatcher(Twice())
+    by_id, by_piece = Driven(Twice(), min_tokens=2), Driven(Twice())
     for token, piece in zip([1, 1, 2, 2], ["a", "b", "", "é"], strict=True):
         await by_id.feed(piece, [token])
     assert (by_id.stopped_by, by_id.finish_reason) == (StoppedBy("twice", "é", 2, 3), "length")

@@ -1,16 +1,61 @@
-"""Reads tool calls out of text that their grammar has shaped."""
+"""How a model writes its tool calls, and the parser that reads them."""
 
 from __future__ import annotations
 
+import json
 import re
 import secrets
-
-from stopwhen.engines.protocol import CallDelta
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 _HEADER = re.compile(r'\{"name": "([^"]+)", "arguments": ')
 
 
-class CallReader:
+@dataclass(frozen=True, slots=True)
+class CallDelta:
+    """More of a tool call. The first for an `index` has the `id` and the `name`."""
+
+    index: int
+    arguments: str = ""
+    id: str | None = None
+    name: str | None = None
+
+
+class CallFormat(NamedTuple):
+    """A call is `marker`, `gap`, `{"name": ..., "arguments": ...}` and `closer`."""
+
+    marker: str
+    gap: str
+    closer: str
+
+    def write(self, name: str, arguments: object) -> str:
+        call = json.dumps({"name": name, "arguments": arguments}, ensure_ascii=False)
+        return self.marker + self.gap + call + self.closer
+
+
+HERMES = CallFormat("<tool_call>", "\n", "\n</tool_call>")
+#: For a template that knows nothing of tools. The system message teaches it.
+GENERAL = CallFormat('{"tool_call":', " ", "}")
+
+
+def call_format_of(template: str) -> CallFormat | None:
+    """The format of a chat template's calls, or None for a family that is not understood."""
+    if not re.search(r"\{[{%][^}]*\b(tools|functions)\b", template):
+        return GENERAL
+    calls_in_json = re.search(r"""\{\\?["'](name|arguments)\\?["']:""", template)
+    lookalike = any(mark in template for mark in ("<function=", "<arg_key>", "<tool_calls>"))
+    return HERMES if HERMES.marker in template and calls_in_json and not lookalike else None
+
+
+class Toolset(NamedTuple):
+    """The calls to look out for: their format, and the schema of each function's arguments."""
+
+    format: CallFormat
+    schemas: Mapping[str, Any]
+
+
+class CallParser:
     """Turns the text of one or more calls into deltas. Whatever lies between them is markup."""
 
     def __init__(self) -> None:

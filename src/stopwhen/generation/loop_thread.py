@@ -4,17 +4,21 @@ from __future__ import annotations
 
 import asyncio
 import concurrent.futures
+import os
 import threading
 from collections.abc import Coroutine
 from typing import Any, TypeVar
 
-from stopwhen.errors import EngineError
+from stopwhen.errors import EngineError, forked
 
 Result = TypeVar("Result")
 
 
-class Portal:
+class LoopThread:
+    """Runs coroutines for callers on any other thread of the process that made it."""
+
     def __init__(self) -> None:
+        self._process = os.getpid()
         self._loop = asyncio.new_event_loop()
         self._closed = False
         self._lock = threading.RLock()  # Work is either refused, or is there for `close` to end.
@@ -23,6 +27,9 @@ class Portal:
 
     def run(self, work: Coroutine[Any, Any, Result]) -> Result:
         """Wait for a coroutine's result. If the wait is interrupted, the coroutine is cancelled."""
+        if os.getpid() != self._process:
+            work.close()
+            raise forked()
         with self._lock:
             if self._closed or threading.current_thread() is self._thread:
                 work.close()
@@ -38,6 +45,9 @@ class Portal:
 
     def close(self, last: Coroutine[Any, Any, None]) -> None:
         """Run one last coroutine, give the other tasks a moment to end, and stop."""
+        if os.getpid() != self._process:  # It is the parent's to close.
+            last.close()
+            return
 
         async def wind_down() -> None:
             try:

@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 import re
-from typing import NamedTuple
+from typing import Literal, NamedTuple
+
+#: Where a reply stands. At its `opening`, the model may still choose to think.
+Place = Literal["opening", "reasoning", "answer"]
 
 
 class Thinking(NamedTuple):
@@ -39,3 +42,11 @@ def thinking_of(template: str) -> Thinking | None:
     if tag := _TAG.search(template):
         return THINK._replace(opener=f"<{tag[1]}>", closer=tag[0])
     return next((each for each in _OTHERS if each.closer in template), None)
+
+
+def place_after(prompt: str, thinking: Thinking | None) -> Place:
+    """Where the reply to a prompt begins, since a template may open or close the thinking."""
+    ending = prompt[-256:].rstrip()
+    if thinking is None or ending.endswith(thinking.closer):
+        return "answer"
+    return "reasoning" if ending.endswith(thinking.opener) else "opening"

@@ -4,13 +4,11 @@ from __future__ import annotations
 
 import io
 from dataclasses import dataclass, field
-from typing import Literal
 
 from stopwhen.errors import RequestError
+from stopwhen.formats import Part
 from stopwhen.rules.limits import MAX_REREAD_LENGTH, MAX_SEARCHES
 from stopwhen.rules.regex import WorkBudget
-
-Part = Literal["answer", "reasoning", "tool_call"]
 
 #: A long piece is shown to the trackers this many characters at a time, so that a search which
 #: starts again after each match has little to go over twice.
@@ -43,8 +41,10 @@ class Budget:
             )
 
 
-class Tape:
-    """One part of a reply. Positions count its characters, from the first of its forced start.
+class Buffer:
+    """The text and tokens of one part of a reply.
+
+    Positions count its characters, from the first of its forced start.
 
     Attributes:
         total: How many characters have arrived.
@@ -61,8 +61,8 @@ class Tape:
         self.part = part
         self.budget = budget
         # Appending to a str would copy all of it for each token.
-        self.buffer = io.StringIO(newline="")
-        self.total = self.forced = self.protected = self.buffer.write(start)
+        self.io = io.StringIO(newline="")
+        self.total = self.forced = self.protected = self.io.write(start)
         self.previous = self.length = 0
         self.latest = ""
         self.protecting = False
@@ -75,9 +75,9 @@ class Tape:
         """The text between two positions."""
         if start >= end:
             return ""
-        self.buffer.seek(start)
-        text = self.buffer.read(end - start)
-        self.buffer.seek(self.total)
+        self.io.seek(start)
+        text = self.io.read(end - start)
+        self.io.seek(self.total)
         return text
 
     def reveal(self) -> None:

@@ -1,4 +1,4 @@
-"""Where the writers of a request leave chunks for its reader."""
+"""The queue between the choices of a request and its reader."""
 
 from __future__ import annotations
 
@@ -10,20 +10,27 @@ from stopwhen.generation.limits import MAX_UNREAD_CHUNKS
 from stopwhen.generation.replies import Chunk
 
 
-class Outbox:
-    """It refers to neither side, so a finished request is freed at once, not by the collector.
+class ChunkQueue:
+    """Chunks that wait for their reader, with back-pressure.
+
+    It holds no reference to either side, so a finished request is freed without the collector.
 
     Attributes:
         chunks: Those that have not been taken.
-        unaccepted: The choices that the engine has not yet taken on.
+        unaccepted: The prompts for which the engine has not yet taken on any choice.
     """
 
-    def __init__(self, choices: int) -> None:
+    def __init__(self, prompts: int, n: int) -> None:
         self.chunks: list[Chunk] = []
-        self.unaccepted = set(range(choices))
+        self.unaccepted = set(range(prompts))
+        self._n = n
         self._first_text = io.StringIO(newline="")
         self._changed = asyncio.Event()
         self._has_room = asyncio.Event()
+
+    @property
+    def is_full(self) -> bool:
+        return len(self.chunks) >= MAX_UNREAD_CHUNKS
 
     @property
     def first_text(self) -> str:
@@ -31,10 +38,10 @@ class Outbox:
         return self._first_text.getvalue()
 
     def accept(self, index: int) -> None:
-        self.unaccepted.discard(index)
+        self.unaccepted.discard(index // self._n)
         self._changed.set()
 
-    def send(self, chunk: Chunk) -> Awaitable[object] | None:
+    def put(self, chunk: Chunk) -> Awaitable[object] | None:
         """Add a chunk, and return something to wait for if the reader has fallen behind."""
         self.chunks.append(chunk)
         if not chunk.index:

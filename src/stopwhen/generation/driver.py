@@ -1,0 +1,151 @@
+"""The I/O around a choice's state machine: requests to the engine, stop functions and the clock."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import time
+from collections.abc import Iterable
+from dataclasses import replace
+
+from stopwhen.engines.protocol import Engine, PromptInfo, Request, Step
+from stopwhen.errors import EngineError, RequestError
+from stopwhen.generation.chunk_queue import ChunkQueue
+from stopwhen.generation.commands import Constrain, GoBack
+from stopwhen.generation.machine import ChoiceMachine, Event, Phase
+from stopwhen.generation.plan import Plan
+from stopwhen.generation.replies import Chunk, Usage
+from stopwhen.generation.support import needs_engine_echo
+from stopwhen.rules.watching.queries import Query
+
+#: Seconds that a stop function is given to pass judgement on a reply whose time has run out.
+_GRACE = 1.0
+#: Sets the seeds of a choice's later requests well apart from those of the other choices.
+_SEED_STRIDE = 1_000_003
+
+
+class Driver:
+    """Runs one choice: it makes one request to the engine after another, as the machine commands.
+
+    Args:
+        index: The choice's place among all those of the request.
+    """
+
+    def __init__(self, engine: Engine, plan: Plan, index: int, queue: ChunkQueue) -> None:
+        self.machine = ChoiceMachine(plan, index)
+        self._engine = engine
+        self._plan = plan
+        self._index = index
+        self._queue = queue
+        self._requests = 0
+        self._open_request = contextlib.AsyncExitStack()
+        self._constraint = Constrain(None)
+        self._avoid: list[str] = []
+        self._prompt_info: PromptInfo | None = None
+        self._echoed: int | None = None if plan.echo else 0
+
+    async def run(self, arrived: float) -> None:
+        """Send every chunk of the choice. `arrived` is the moment that `max_time` counts from."""
+        if (seconds := self._plan.params.get("max_time")) is None:
+            await self._generate()
+        else:
+            with contextlib.suppress(asyncio.TimeoutError):
+                await asyncio.wait_for(self._generate(), arrived + seconds - time.monotonic())
+            with contextlib.suppress(asyncio.TimeoutError):
+                await asyncio.wait_for(self._run_out_of_time(), _GRACE)
+        shift, chunk = self._echo(), self.machine.last_chunk()
+        if (match := chunk.stopped_by) and shift:
+            chunk.stopped_by = replace(match, start=match.start + shift, end=match.end + shift)
+        chunk.usage = self.usage()
+        self._queue.put(chunk)
+
+    def usage(self) -> Usage:
+        prompt = self._prompt_info or PromptInfo(0)
+        return Usage(prompt.tokens, self.machine.generated, prompt.cached, self.machine.thought)
+
+    async def _generate(self) -> None:
+        await self._carry_out(self.machine.begin())
+        while self.machine.phase is not Phase.ENDED:
+            async with self._open_request:
+                await self._continue()
+
+    async def _run_out_of_time(self) -> None:
+        await self._carry_out(self.machine.cut_short())
+        if self._prompt_info is None:
+            self._prompt_info = PromptInfo(await self._engine.count_prompt(self._request()))
+
+    async def _continue(self) -> None:
+        """Make one request to the engine, and read it until a command ends it."""
+        machine, request = self.machine, self._request()
+        self._requests += 1
+        try:
+            steps = await self._open_request.enter_async_context(self._engine.generate(request))
+        except RequestError as error:
+            if machine.retrying or (machine.generated and error.code == "context_length_exceeded"):
+                await self._carry_out(machine.cut_short())
+                return
+            raise
+        self._queue.accept(self._index)
+        async for step in steps:
+            if step.prompt_info or self._echoed is None:
+                self._note_prompt(step)
+            if await self._carry_out(machine.receive(step)):
+                return
+        raise EngineError(f"{self._engine.name} ended the reply without saying why", status=502)
+
+    async def _carry_out(self, events: Iterable[Event]) -> bool:
+        """Act on the machine's events, and return whether a command was among them."""
+        commanded = False
+        for event in events:
+            if isinstance(event, Chunk):
+                if back_pressure := self._queue.put(event):
+                    await back_pressure
+            elif isinstance(event, Query):
+                await event.run_async()
+            else:
+                commanded = True
+                await self._open_request.aclose()
+                if isinstance(event, Constrain):
+                    self._constraint = event
+                elif isinstance(event, GoBack) and event.avoid:
+                    self._avoid.append(event.avoid)
+        return commanded
+
+    def _request(self) -> Request:
+        plan, machine, transcript = self._plan, self.machine, self.machine.transcript
+        params = plan.params.copy()
+        if (left := machine.tokens_left) is not None:
+            params["max_tokens"] = left
+        if "min_tokens" in params:
+            params["min_tokens"] = max(0, params["min_tokens"] - machine.generated)
+        if params.get("seed", -1) != -1:
+            params["seed"] += self._index % params.get("n", 1) + self._requests * _SEED_STRIDE
+        if plan.renders and machine.phase is not Phase.ANSWER:
+            params.pop("stop_token_ids", None)  # Like any stop, they are for the answer.
+        starts = (self._constraint.start, machine.answer_start, transcript.length)
+        return Request(
+            plan.prompt,
+            params,
+            prefix=transcript.text,
+            generated=transcript.spans(),
+            grammar=self._constraint.grammar,
+            grammar_from=next(start for start in starts if start is not None),
+            alternatives=plan.alternatives,
+            echo=not self._requests and needs_engine_echo(params, plan.prompt),
+            named=plan.named,
+            avoid=tuple(self._avoid),
+        )
+
+    def _note_prompt(self, step: Step) -> None:
+        if step.prompt_info and (self._requests == 1 or not self._prompt_info):
+            self._prompt_info = step.prompt_info
+        self._echo()
+
+    def _echo(self) -> int:
+        """Send the prompt back, once, if that was asked for, and return its length."""
+        if self._echoed is None:
+            prompt, info = self._plan.prompt, self._prompt_info or PromptInfo(0)
+            text = prompt if isinstance(prompt, str) else info.text or ""
+            self._echoed = len(text)
+            self._queue.put(Chunk(self._index, text, logprobs=info.logprobs))
+        return self._echoed

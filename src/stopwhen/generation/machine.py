@@ -1,0 +1,362 @@
+"""One choice as a state machine with no I/O: steps in; chunks, queries and commands out.
+
+docs/architecture.md has a diagram of the phases.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Generator, Iterator, Sequence
+from enum import Enum, auto
+from typing import TypeAlias
+
+from stopwhen.engines.protocol import FinishReason, Step
+from stopwhen.formats import CallDelta, Part, Piece, Splitter
+from stopwhen.generation.commands import Command, Constrain, GoBack, Insert, Stop
+from stopwhen.generation.plan import Plan
+from stopwhen.generation.replies import Chunk, ThinkingClosed
+from stopwhen.grammar import OneOf
+from stopwhen.rules import StoppedBy
+from stopwhen.rules.watching.queries import Query
+from stopwhen.rules.watching.reader import Reader
+from stopwhen.transcript import Transcript
+
+Event: TypeAlias = Chunk | Query | Command
+#: Yields events, and returns whether a command was among them.
+_Reading: TypeAlias = Generator[Event, None, bool]
+
+
+class Phase(Enum):
+    """What the model is writing."""
+
+    OPENING = auto()  # Nothing yet, and it may still choose to think.
+    THINKING = auto()
+    ANSWER_OR_CALLS = auto()  # Its next token decides, under a grammar that allows either.
+    ANSWER = auto()
+    CALLS = auto()
+    ENDED = auto()
+
+
+_PHASES = {
+    "opening": Phase.OPENING,
+    "reasoning": Phase.THINKING,
+    "answer": Phase.ANSWER,
+    "tool_call": Phase.CALLS,
+}
+_TEXTS: tuple[Part, ...] = ("answer", "reasoning")
+
+
+class ChoiceMachine:
+    """The state of one choice. Act on each event before asking for the next.
+
+    Attributes:
+        generated: How many tokens the model has written, kept or not.
+        thought: How many of them were thinking.
+        retrying: The match that the reply has just gone back from, until the model goes on.
+    """
+
+    def __init__(self, plan: Plan, index: int) -> None:
+        self.phase = _PHASES[plan.place]
+        self.transcript = Transcript()
+        self.generated = self.thought = 0
+        self.retrying: StoppedBy | None = None
+        self._plan = plan
+        self._index = index
+        toolset = plan.calls.toolset if plan.calls else None
+        self._splitter = Splitter(plan.thinking, plan.place, toolset)
+        self._awaits_answer = False  # Whether the answer's own terms have yet to be applied.
+        self._finish: FinishReason = "length"
+        self._recoveries = 0
+        self._thinking_closed: ThinkingClosed | None = None
+
+        self.transcript.append(plan.start)
+        pieces = self._splitter.feed(plan.start) + self._splitter.flush()
+        texts = {part: "".join(p.text for p in pieces if p.kind == part) for part in _TEXTS}
+        part = self._splitter.part
+        if any(piece.kind != "markup" for piece in pieces):
+            self.phase = _PHASES[part]
+        self._unsent = texts if plan.returns_start else dict.fromkeys(texts, "")
+        self._unsent_calls: list[CallDelta] = []
+        self._called = False
+        self._reader = Reader(
+            plan.rule,
+            part=part,
+            start=texts[part],
+            min_tokens=plan.params.get("min_tokens", 0),
+            prompt=plan.prompt_text,
+            returned_start=plan.returns_start,
+            offset=sum(len(piece.text) for piece in pieces),
+        )
+
+    @property
+    def answer_start(self) -> int | None:
+        """The offset of the answer's first character, once it has one."""
+        return self._reader.answer_start
+
+    @property
+    def tokens_left(self) -> int | None:
+        most = self._plan.params.get("max_tokens")
+        return None if most is None else max(0, most - self.generated)
+
+    # Events in.
+
+    def begin(self) -> Iterator[Event]:
+        """Set the terms of the first request."""
+        plan = self._plan
+        if rest := plan.start[self._reader.offset :]:  # The start ends inside a call.
+            yield from self._constrain_calls()
+            self.transcript.append(rest)
+            yield from self._read(self._splitter.feed(rest), Step())
+        elif plan.grammar and self.phase is Phase.OPENING and not plan.renders:
+            yield Constrain(plan.grammar)  # The server knows whether its model thinks.
+        elif plan.has_answer_terms and self.phase is Phase.ANSWER:
+            yield from self._constrain_answer()
+        else:
+            self._awaits_answer = plan.has_answer_terms
+        if self._over_budget():
+            yield from self._close_thinking("budget")
+
+    def receive(self, step: Step) -> Iterator[Event]:
+        """Read the engine's next step. Whatever of it comes after a command is dropped."""
+        self.retrying = None
+        self.generated += step.tokens
+        if self._splitter.is_thinking(step.reasoning):
+            self.thought += step.tokens
+        commanded = False
+        if not step.is_end_token:
+            commanded = yield from self._read(self._split(step), step)
+        if step.calls and not commanded:
+            pieces = [*self._splitter.flush(), Piece("call", "", step.calls)]
+            commanded = yield from self._read(pieces, Step())
+        if step.finish and not commanded:
+            commanded = yield from self._model_ended(step, step.finish)
+        if not commanded and self._over_budget():
+            commanded = yield from self._close_thinking("budget")
+        if commanded and self.tokens_left == 0:
+            yield from self.cut_short()
+        if self.phase is not Phase.ENDED and (chunk := self._next_chunk()):
+            yield chunk
+
+    def cut_short(self) -> Iterator[Event]:
+        """End the reply for want of tokens, time or context. What is held may still match."""
+        if self.phase is not Phase.ENDED:
+            yield from self._reader.read(self._splitter.flush(), ())
+            yield from self._stop("length")
+
+    # Chunks out.
+
+    def last_chunk(self) -> Chunk:
+        """The rest of the reply, and how it ended."""
+        chunk, reader = self._unsent_chunk(), self._reader
+        if reader.hit:
+            self.transcript.truncate(reader.safe_offset)
+        chunk.token_ids, chunk.logprobs = self.transcript.take()
+        chunk.finish_reason = reader.finish_reason or self._finish
+        chunk.stopped_by = reader.stopped_by or self.retrying
+        chunk.recoveries = self._recoveries - bool(self.retrying)
+        chunk.thinking_closed = self._thinking_closed
+        return chunk
+
+    def remains(self) -> Chunk:
+        """Everything that has not been sent, safe or not, for the report of a failure."""
+        reader = self._reader
+        if reader.part in _TEXTS:
+            self._gather()[reader.part] += self.transcript.text[reader.safe_offset :][: reader.held]
+        return self._unsent_chunk()
+
+    def _next_chunk(self) -> Chunk | None:
+        unsent, part = self._gather(), self._reader.part
+        if not (unsent["answer"] or unsent["reasoning"] or self._unsent_calls):
+            return None
+        safe_to, later = self._reader.safe_offset, ""
+        token_ids, logprobs = self.transcript.take(safe_to)
+        # A chunk's logprobs describe its text, so with them text is sent in whole tokens.
+        if self._plan.alternatives is not None and (
+            extra := safe_to - self.transcript.boundary(safe_to)
+        ):
+            unsent[part], later = unsent[part][:-extra], unsent[part][-extra:]
+        chunk = Chunk(
+            self._index,
+            unsent["answer"],
+            unsent["reasoning"],
+            self._unsent_calls,
+            token_ids,
+            logprobs,
+        )
+        self._unsent, self._unsent_calls = {"answer": "", "reasoning": "", part: later}, []
+        has_news = chunk.text or chunk.reasoning or chunk.tool_calls or token_ids or logprobs
+        return chunk if has_news else None
+
+    def _unsent_chunk(self) -> Chunk:
+        unsent = self._gather()
+        return Chunk(self._index, unsent["answer"], unsent["reasoning"], self._unsent_calls)
+
+    def _gather(self) -> dict[Part, str]:
+        self._unsent["answer"] += self._reader.take("answer")
+        self._unsent["reasoning"] += self._reader.take("reasoning")
+        return self._unsent
+
+    # Reading.
+
+    def _split(self, step: Step) -> list[Piece]:
+        """Add a step to the transcript, and return the pieces that it settles."""
+        splitter, transcript = self._splitter, self.transcript
+        pieces = splitter.feed(step.text, reasoning=step.reasoning, token=step.tokens == 1)
+        text = step.reasoning + step.text
+        if splitter.supplies_markers:
+            marked = "".join(piece.text for piece in pieces) + splitter.held
+            marked = marked[transcript.length - self._reader.offset :]
+            transcript.append(marked[: len(marked) - len(text)])
+            text = marked[len(marked) - len(text) :]
+        transcript.append(text, step.token_ids, step.logprobs)
+        return pieces
+
+    def _flush(self) -> _Reading:
+        return self._read(self._splitter.flush(), Step())
+
+    def _read(self, pieces: list[Piece], step: Step) -> _Reading:
+        """Have the rules read each piece, until one calls for a command."""
+        token_ids: Sequence[int] | None = step.token_ids or None
+        if not (step.text or step.reasoning or step.token_ids) and (step.finish or not step.tokens):
+            token_ids = ()
+        turn = self._first_turn(pieces)
+        ahead = pieces if turn is None else pieces[: turn + (pieces[turn].kind == "closer")]
+        reader, logprobs = self._reader, [each.logprob or 0.0 for each in step.logprobs]
+        yield from reader.read(ahead, token_ids if ahead or turn is None else (), logprobs)
+        for piece in ahead:
+            if piece.kind == "call" and (reader.part == "tool_call" or not reader.hit):
+                self._unsent_calls += piece.calls
+                self._called, self._awaits_answer = True, False
+            if piece.kind != "markup":
+                self._follow_reader()
+        if reader.hit:
+            return (yield from self._act())
+        if turn is None:
+            return False
+        kind, text, _ = pieces[turn]
+        if kind == "call ahead":
+            return (yield from self._constrain_calls())
+        return (yield from self._constrain_answer(after=text if kind == "closer" else ""))
+
+    def _first_turn(self, pieces: list[Piece]) -> int | None:
+        """The index of the piece at which the engine needs new terms, if there is one."""
+        for index, (kind, _, _) in enumerate(pieces):
+            if kind == "call ahead" or (self._awaits_answer and kind in ("answer", "closer")):
+                return index
+        return None
+
+    def _follow_reader(self) -> None:
+        """Enter the phase of the part that is being read. Only thinking interrupts our calls."""
+        self.phase = _PHASES[self._reader.part]
+        if self.phase is Phase.ANSWER and self._called and self._plan.calls:
+            self.phase = Phase.CALLS
+
+    def _model_ended(self, step: Step, reason: FinishReason) -> _Reading:
+        if (yield from self._flush()):
+            return True
+        if reason == "stop" and self._awaits_answer:  # It gave up before answering.
+            return (yield from self._close_thinking(None))
+        # The EOS token has text only where a rule names it, and only for the rules to read.
+        reader, part = self._reader, self._reader.part
+        eos = step.text if step.is_end_token and part in _TEXTS else ""
+        if eos:
+            self.transcript.append(eos, step.token_ids, step.logprobs)
+            piece = Piece("reasoning" if part == "reasoning" else "answer", eos)
+            if (yield from self._read([piece], step)):
+                return True
+        yield from reader.finish()
+        if reader.hit:
+            return (yield from self._act())
+        if eos:
+            self._unsent[part] = self._gather()[part].removesuffix(eos)
+            self.transcript.truncate(self.transcript.length - len(eos))
+        return (yield from self._stop(reason))
+
+    def _over_budget(self) -> bool:
+        budget = self._plan.params.get("thinking_budget", -1)
+        return self.phase is Phase.THINKING and 0 <= budget <= self.thought
+
+    # Commands out. Each returns True, as `_Reading` asks.
+
+    def _act(self) -> _Reading:
+        """Do what the rule that has fired asks for. That may be at the very end of a part."""
+        if self._reader.can_retry and self.tokens_left != 0:
+            return self._retry()
+        return self._stop("stop")
+
+    def _stop(self, reason: FinishReason) -> _Reading:
+        self._finish = "tool_calls" if reason == "stop" and self._called else reason
+        yield Stop(self._finish)
+        yield from self._reader.finish()
+        self.phase = Phase.ENDED
+        return True
+
+    def _retry(self) -> _Reading:
+        reader, thinking = self._reader, self._reader.part == "reasoning"
+        stopped_by = reader.stopped_by
+        yield GoBack(avoid="" if thinking else reader.discardable())
+        yield from reader.rewind()
+        self._splitter.forget_held()
+        self.transcript.truncate(self._reader.offset)
+        self._recoveries += 1
+        if thinking:
+            yield from self._close_thinking("loop")
+        self.retrying = stopped_by
+        return True
+
+    def _insert(self, text: str) -> _Reading:
+        """Write markup in place of whatever the splitter was holding."""
+        self.transcript.truncate(self._reader.offset)
+        self.transcript.append(text)
+        yield Insert(text)
+        yield from self._reader.read([Piece("markup", text)], ())
+        return True
+
+    def _close_thinking(self, cause: ThinkingClosed | None) -> _Reading:
+        if (yield from self._flush()):
+            return True
+        if self.phase is Phase.THINKING:
+            yield from self._reader.read([Piece("closer", "")], ())
+            if self._reader.hit:
+                return (yield from self._act())
+            self._follow_reader()
+            self._thinking_closed = cause
+            yield from self._insert(self._splitter.close_thinking())
+        elif not self._awaits_answer:  # What was held turned out to close it.
+            return False
+        return not self._awaits_answer or (yield from self._constrain_answer())
+
+    def _constrain_answer(self, after: str = "") -> _Reading:
+        """Apply the answer's terms: its grammar, that of the calls or either, and stop tokens.
+
+        Args:
+            after: The closer that the model has just written, if it has.
+        """
+        plan, calls = self._plan, self._plan.calls
+        if after and plan.thinking and not after.endswith(plan.thinking.after):
+            yield from self._insert(plan.thinking.after)
+        if self._reader.offset == len(plan.start):
+            self.generated = 0  # All that these showed is that the model does not think.
+        if calls and calls.required:
+            return (yield from self._constrain_calls())
+        self.transcript.truncate(self._reader.offset)
+        undecided = self.answer_start is None and self.phase is not Phase.ANSWER_OR_CALLS
+        if calls and plan.grammar and undecided:
+            # Stop tokens could cut a call, so they wait until it is plain that this is an answer.
+            self.phase = Phase.ANSWER_OR_CALLS
+            self._awaits_answer = bool(plan.params.get("stop_token_ids"))
+            self._splitter.expect_calls()
+            either = OneOf([calls.grammar, plan.grammar], param=plan.grammar.param)
+            yield Constrain(either, self._reader.offset)
+        else:
+            self.phase, self._awaits_answer = Phase.ANSWER, False
+            self._splitter.expect_answer(constrained=bool(plan.grammar))
+            yield Constrain(plan.grammar)
+        return True
+
+    def _constrain_calls(self) -> _Reading:
+        assert self._plan.calls
+        self.transcript.truncate(self._reader.offset)
+        self.phase, self._awaits_answer = Phase.CALLS, False
+        self._splitter.expect_calls()
+        yield Constrain(self._plan.calls.grammar, self._reader.offset)
+        return True

@@ -1,0 +1,313 @@
+"""Trackers: the state of one rule in one reply. Here are those of the rules that hold no others."""
+
+from __future__ import annotations
+
+from bisect import bisect_right
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from typing import NamedTuple, Protocol, TypeAlias
+
+from stopwhen.rules.base import Check, Leaf, Scope, Search, TokenRule
+from stopwhen.rules.limits import MAX_LOOKBEHIND
+from stopwhen.rules.matcher import FinishReason, Match, Matcher
+from stopwhen.rules.output import Output
+from stopwhen.rules.regex import Regex
+from stopwhen.rules.watching.buffer import Buffer
+
+
+@dataclass(frozen=True, slots=True)
+class Resolved:
+    """A leaf with the options that it inherits, and its place in the order given."""
+
+    rule: Leaf
+    order: int
+    keep: bool
+    scope: Scope
+    name: str | None
+
+    def reads(self, buffer: Buffer) -> bool:
+        """Whether the leaf's scope covers this part of the reply."""
+        return self.scope in (buffer.part, "all")
+
+
+class Hit(NamedTuple):
+    """A settled match. Hits sort by who wins: settled first, then earlier, then given first.
+
+    Attributes:
+        settled: How much of the buffer it took to be sure. The end of a part counts as one more.
+        cut: Where the reply ends if the match is dropped.
+        protected: Whether it ends inside the forced start or the first `min_tokens` tokens.
+        horizon: Where the text that the rule could see begins.
+    """
+
+    settled: int
+    start: int
+    order: int
+    end: int
+    cut: int
+    protected: bool
+    leaf: Resolved
+    finish_reason: FinishReason = "stop"
+    retries: int = 0
+    horizon: int = 0
+
+
+class Question(NamedTuple):
+    """A function or expression that is due. Whoever drives the trackers gets the answer.
+
+    It sorts among hits, so that a function is not called once an earlier match has won.
+    """
+
+    settled: int
+    start: int
+    order: int
+    asker: CheckTracker
+
+
+class Task(NamedTuple):
+    """What a tracker is started to do.
+
+    Attributes:
+        origin: Where the text begins for a function, and for a pattern's `^`.
+        position: Where to start looking for a match.
+        strict: Whether to pass over protected matches. Those can advance `&` and `.then`.
+        decisive: Whether its hit might end the reply, so that its match might be cut.
+    """
+
+    buffer: Buffer
+    origin: int = 0
+    position: int = 0
+    strict: bool = True
+    decisive: bool = True
+
+    def on(self, buffer: Buffer) -> Task:
+        """The same task, at the beginning of another part."""
+        return self._replace(buffer=buffer, origin=0, position=0)
+
+
+class Tracker(Protocol):
+    """The search for one hit of one rule."""
+
+    #: How many of the last characters read might yet be cut.
+    held: int
+
+    def advance(self) -> Hit | Question | None:
+        """Read what is new on the buffer. Asked again with nothing new, it says the same."""
+
+    def enter(self, buffer: Buffer) -> None:
+        """Go on in the next part of the reply."""
+
+
+#: A compiled rule: all that can be worked out before any text arrives.
+TrackerFactory: TypeAlias = Callable[[Task], Tracker]
+
+
+class SearchTracker:
+    """Feeds a matcher from the buffer, and starts another after a match that has to be skipped."""
+
+    def __init__(self, rule: Search, leaf: Resolved, task: Task) -> None:
+        self._rule = rule
+        self._leaf = leaf
+        self._strict = task.strict
+        self._cutting = task.decisive and (not leaf.keep or rule.recovers)
+        self._hit: Hit | None = None
+        self._horizon = 0 if rule.looks_back else task.origin
+        self._begin(task.buffer, task.position)
+
+    def _begin(self, buffer: Buffer, position: int) -> None:
+        self.held = 0
+        self._buffer = buffer
+        self._base = self._position = position
+        self._matcher: Matcher | None = None
+        if self._leaf.reads(buffer):
+            buffer.budget.charge(buffer.length - position if position else buffer.forced)
+            before = buffer.read(max(self._horizon, position - MAX_LOOKBEHIND), position)
+            if isinstance(self._rule, Regex):
+                self._matcher = self._rule.matcher(before, self._cutting, buffer.budget.regex_work)
+            else:
+                self._matcher = self._rule.matcher(before, self._cutting)
+
+    def enter(self, buffer: Buffer) -> None:
+        self._horizon = 0
+        self._begin(buffer, 0)
+
+    def advance(self) -> Hit | None:
+        buffer = self._buffer
+        while matcher := self._matcher:
+            position, self._position = self._position, buffer.length
+            text = (
+                buffer.latest
+                if position == buffer.previous
+                else buffer.read(position, buffer.length)
+            )
+            if text and (match := matcher.feed(text)):
+                self._settle(match, self._base + match.settled)
+            elif not buffer.closed:
+                self.held = matcher.held
+                return None
+            elif match := matcher.finish():
+                self._settle(match, buffer.length + 1)
+            else:
+                self._matcher = None
+        return self._hit
+
+    def _settle(self, match: Match, settled: int) -> None:
+        start, end = self._base + match.start, self._base + match.end
+        protected = end <= self._buffer.protected
+        if protected and self._strict:
+            self._begin(self._buffer, end)
+            return
+        cut = start if match.cut is None else self._base + match.cut
+        leaf = self._leaf
+        self._matcher = None
+        self._hit = Hit(
+            settled,
+            start,
+            leaf.order,
+            end,
+            cut,
+            protected,
+            leaf,
+            match.finish_reason,
+            match.retries,
+            self._horizon,
+        )
+
+
+class TokenTracker:
+    """Hands a token rule each token, once all the text of its piece can be read."""
+
+    held = 0
+
+    def __init__(self, rule: TokenRule, leaf: Resolved, task: Task) -> None:
+        self._rule = rule
+        self._leaf = leaf
+        self._strict = task.strict
+        self._hit: Hit | None = None
+        self._begin(task.buffer, task.position)
+
+    def _begin(self, buffer: Buffer, position: int) -> None:
+        self._buffer = buffer
+        self._push = self._rule.reader()
+        self._next = bisect_right(buffer.token_ends, position) if position else 0
+
+    def enter(self, buffer: Buffer) -> None:
+        self._begin(buffer, 0)
+
+    def advance(self) -> Hit | None:
+        buffer, leaf = self._buffer, self._leaf
+        if buffer.length < buffer.total or not leaf.reads(buffer):
+            return self._hit
+        while not self._hit and self._next < len(buffer.token_ends):
+            index, self._next = self._next, self._next + 1
+            end = buffer.token_ends[index]
+            has_id = index < len(buffer.token_ids)
+            size = self._push(
+                buffer.token_ids[index] if has_id else buffer.read(self._start(index), end)
+            )
+            if size and not (buffer.protecting and self._strict):
+                start = self._start(self._next - size)
+                self._hit = Hit(end, start, leaf.order, end, end, buffer.protecting, leaf, "length")
+        return self._hit
+
+    def _start(self, index: int) -> int:
+        return self._buffer.token_ends[index - 1] if index > 0 else self._buffer.forced
+
+
+class CheckTracker:
+    """Says when a check is due and what to show it. The caller makes the call, as it may block."""
+
+    def __init__(
+        self,
+        rule: Check,
+        test: Callable[[Output], bool | Awaitable[bool]],
+        leaf: Resolved,
+        task: Task,
+    ) -> None:
+        self.rule = rule
+        self.test = test
+        self._leaf = leaf
+        self._interval = rule.interval
+        self._strict = task.strict
+        self._cutting = task.decisive and not leaf.keep
+        self._found: Hit | Question | None = None
+        self._begin(task.buffer, task.origin, task.position)
+
+    def _begin(self, buffer: Buffer, origin: int, position: int) -> None:
+        self.held = 0
+        self._buffer = buffer
+        self._reading = self._leaf.reads(buffer)
+        self._origin = origin
+        self._text = ""
+        self._first_token = bisect_right(buffer.token_ends, origin) if origin else 0
+        self._tokens_checked = bisect_right(buffer.token_ends, position)
+        # A line is shown whole, even if the forced start began it.
+        self._checked = position if self._interval == "line" else max(position, buffer.forced)
+        self._scanned = self._end = position
+
+    def enter(self, buffer: Buffer) -> None:
+        self._begin(buffer, 0, 0)
+
+    def advance(self) -> Hit | Question | None:
+        while self._reading and not self._found:
+            settled = self._next_due()
+            if settled is None:
+                self.held = max(0, self._buffer.length - self._checked) if self._cutting else 0
+                return None
+            self._end = min(settled, self._buffer.length)
+            if self._strict and self._is_protected():
+                self._move_on()
+            else:
+                self._found = Question(settled, -1, self._leaf.order, self)
+        return self._found
+
+    @property
+    def subject(self) -> tuple[int, int]:
+        """What tells the open question from others: whose it is, and where its text ends."""
+        return self._leaf.order, self._end
+
+    def output(self) -> Output:
+        """The text and tokens that the open question is about."""
+        buffer = self._buffer
+        if self.rule.reads_text:
+            self._text += buffer.read(self._origin + len(self._text), self._end)
+        output = Output(self._text)
+        output.delta = buffer.read(self._checked, self._end)
+        output.tokens = len(buffer.token_ends) - self._first_token
+        output._token_ids, output._logprobs = buffer.token_ids, buffer.logprobs
+        output._span = slice(self._first_token, len(buffer.token_ends))
+        return output
+
+    def answer(self, stop: bool) -> None:
+        """Close the open question."""
+        assert self._found
+        if not stop:
+            self._move_on()
+            return
+        start, leaf = self._checked, self._leaf
+        protected = self._is_protected()
+        self._found = Hit(self._found.settled, start, leaf.order, self._end, start, protected, leaf)
+
+    def _next_due(self) -> int | None:
+        """The position at which the next question is settled, if one is due."""
+        buffer = self._buffer
+        unchecked = buffer.length > self._checked
+        if self._interval == "line":
+            newline = buffer.read(self._scanned, buffer.length).find("\n")
+            self._scanned = buffer.length if newline < 0 else self._scanned + newline + 1
+            if newline >= 0:
+                return self._scanned
+        elif buffer.length == buffer.total:
+            new_tokens = len(buffer.token_ends) - self._tokens_checked
+            if new_tokens >= self._interval or (unchecked and self._interval == 1):
+                return buffer.length
+        return buffer.length + 1 if buffer.closed and unchecked else None
+
+    def _is_protected(self) -> bool:
+        # A token without text ends where the one before it does, so position alone cannot tell.
+        return self._buffer.protecting or self._checked < self._end <= self._buffer.protected
+
+    def _move_on(self) -> None:
+        self._found = None
+        self._checked = self._end
+        self._tokens_checked = len(self._buffer.token_ends)

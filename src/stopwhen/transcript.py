@@ -1,0 +1,132 @@
+"""The text of one choice with its tokens, under one kind of offset."""
+
+from __future__ import annotations
+
+import io
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+
+@dataclass(frozen=True, slots=True)
+class Logprob:
+    """A token, with the log probability that the model gave it before any sampler ran.
+
+    Attributes:
+        bytes: The token exactly, which may be part of a character.
+        logprob: None for the first token of a prompt.
+        top: The likeliest tokens at this place, best first.
+    """
+
+    token: str
+    bytes: bytes
+    logprob: float | None
+    id: int | None = None
+    top: Sequence[Logprob] = ()
+
+
+class TokenSpan(NamedTuple):
+    """The tokens that spell the characters from `start` to `end`."""
+
+    start: int
+    end: int
+    ids: Sequence[int]
+
+
+@dataclass(slots=True)
+class _Entry:
+    """One token, or several that came together. `whole` is false once its end has been cut."""
+
+    start: int
+    end: int
+    ids: Sequence[int]
+    logprobs: Sequence[Logprob]
+    whole: bool = True
+
+
+class Transcript:
+    """Everything that a choice has written and kept. Offsets count its characters, markup included.
+
+    Attributes:
+        length: How many characters it has.
+    """
+
+    def __init__(self) -> None:
+        self.length = 0
+        self._text = io.StringIO(newline="")
+        self._entries: list[_Entry] = []
+        self._taken = 0
+
+    @property
+    def text(self) -> str:
+        return self._text.getvalue()
+
+    def append(self, text: str, ids: Sequence[int] = (), logprobs: Sequence[Logprob] = ()) -> None:
+        """Add text, with the tokens that spell it if the model wrote it."""
+        start = self.length
+        self.length += self._text.write(text)
+        if len(logprobs) > 1 and sum(len(each.bytes) for each in logprobs) == len(text.encode()):
+            # A server sent several tokens at once, and their logprobs show where each one ends.
+            first, spelt = start, b""
+            for index, logprob in enumerate(logprobs):
+                spelt += logprob.bytes
+                end = first + len(spelt.decode(errors="ignore"))
+                self._entries.append(_Entry(start, end, ids[index : index + 1], [logprob]))
+                start = end
+        elif ids or logprobs:
+            self._entries.append(_Entry(start, self.length, ids, logprobs))
+
+    def truncate(self, offset: int) -> None:
+        """Forget what follows `offset`. A token that spans it is kept, for its first part."""
+        self.length = self._text.seek(offset)
+        self._text.truncate()
+        entries = self._entries
+        while len(entries) > self._taken and entries[-1].start >= offset:
+            entries.pop()
+        if entries and (last := entries[-1]).end > offset:
+            if len(last.logprobs) == 1 and len(last.logprobs[0].token) == last.end - last.start:
+                kept = last.logprobs[0].token[: offset - last.start]
+                last.logprobs = [replace(last.logprobs[0], token=kept, bytes=kept.encode())]
+            last.end, last.whole = offset, False
+
+    def take(self, offset: int | None = None) -> tuple[list[int], list[Logprob]]:
+        """Hand over, once, the tokens that end by `offset`, or all of them.
+
+        A token without text, such as the first half of a character, waits for the next.
+        """
+        entries = self._entries
+        ids: list[int] = []
+        logprobs: list[Logprob] = []
+        for index in range(self._taken, len(entries)):
+            if offset is not None and entries[index].end > offset:
+                break
+            if offset is None or entries[index].start < entries[index].end:
+                for entry in entries[self._taken : index + 1]:
+                    ids += entry.ids
+                    logprobs += entry.logprobs
+                    entry.logprobs = ()
+                self._taken = index + 1
+        return ids, logprobs
+
+    def boundary(self, offset: int) -> int:
+        """After `take(offset)`: where the token that spans `offset` begins, or else `offset`."""
+        if self._taken == len(self._entries):
+            return offset
+        return min(offset, self._entries[self._taken].start)
+
+    def spans(self) -> list[TokenSpan]:
+        """Each unbroken run of whole tokens, from which a model can go on exactly where it was."""
+        runs: list[list[_Entry]] = []
+        for entry in self._entries:
+            if entry.ids and entry.whole:
+                if not runs or runs[-1][-1].end != entry.start:
+                    runs.append([])
+                runs[-1].append(entry)
+        for run in runs:
+            while run and run[-1].start == run[-1].end:  # The rest of its character is gone.
+                run.pop()
+        return [
+            TokenSpan(run[0].start, run[-1].end, [token for entry in run for token in entry.ids])
+            for run in runs
+            if run
+        ]
