@@ -110,9 +110,14 @@ class Function(Check):
     def _naming_failures(self) -> Iterator[None]:
         try:
             yield
-        except (Exception, SystemExit, KeyboardInterrupt) as error:
-            if isinstance(error, KeyboardInterrupt) and current_thread() is main_thread():
-                raise  # There it may be a real Ctrl-C, and has a caller to reach.
+        except BaseException as error:
+            from asyncio import CancelledError  # It is slow to load for those who never need it.
+
+            # A cancel has to pass, and so has what may be a real Ctrl-C. Anything else would end
+            # the thread that serves every request.
+            is_ctrl_c = isinstance(error, KeyboardInterrupt) and current_thread() is main_thread()
+            if is_ctrl_c or isinstance(error, CancelledError):
+                raise
             raise StopwhenError(
                 f"the stop function {self.label} raised {type(error).__name__}: {error}",
                 code="stop_function_failed",
