@@ -152,3 +152,11 @@ def test_a_slow_row_holds_up_the_rest_only_past_a_limit():
 
     asyncio.run(map_in_order(work, range(3000), delivered.append, 3))
     assert delivered == list(range(3000))
+
+
+def test_rows_without_parameters_of_their_own_share_one_rule_and_grammar(tmp_path):
+    rows = [{"prompt": "a"}, {"prompt": "b", "params": {"stop": "x"}}, *[{"prompt": "c"}] * 9]
+    (tmp_path / "in.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
+    llm = EchoLLM()
+    assert run(tmp_path / "in.jsonl", tmp_path / "out.jsonl", llm) == 0
+    assert (len(llm.calls), llm.prepared) == (11, 2)

@@ -161,3 +161,12 @@ def test_a_long_output_meets_no_limit_that_it_would_not_meet_live(run):
 def test_a_faulty_pattern_is_named_by_its_flag(run):
     with pytest.raises(RequestError, match=r"^--stop-regex: "):
         run([{"text": "a"}], "--stop-regex", "(")
+
+
+def test_an_output_whose_prompt_opened_the_thinking_begins_in_it(run):
+    shown = run([{"prompt": "Hi<think>\n", "text": "END?\n</think>\n\nSo END."}], *END)
+    assert shown.splitlines()[:3] == [
+        "row 1: regex at 3-6 of the answer, saving 1 of 11 characters",
+        "  before So ",
+        "  match  END",
+    ]

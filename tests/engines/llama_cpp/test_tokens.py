@@ -9,6 +9,7 @@ from stopwhen.engines.llama_cpp.tokenizer import LlamaTokenizer
 from stopwhen.engines.prompt import PromptReader
 from stopwhen.engines.protocol import Request
 from stopwhen.engines.template import ChatTemplate
+from stopwhen.transcript import TokenSpan
 from tests.upstream import llama_cpp_source
 
 END_OF_TEXT, IM_START, IM_END = 0, 1, 2
@@ -77,3 +78,38 @@ def test_the_first_token_is_added_once(tokenizer):
     else:
         with pytest.raises(sw.RequestError, match="prompt: is empty"):
             reader.read(Request("", {}), frozenset())
+
+
+def one_by_one(tokenizer, text):
+    """A spelling that the tokenizer itself would never choose."""
+    return [token for character in text for token in tokenizer.encode_fragment(character.encode())]
+
+
+def test_a_continued_reply_keeps_its_tokens_and_only_inserted_text_is_tokenized(tokenizer):
+    reader, end = PromptReader(tokenizer, 1000), tokenizer.special_texts()["eos_token"]
+    written, later = one_by_one(tokenizer, " hello 🦩"), one_by_one(tokenizer, "world")
+    prefix = f" hello 🦩{end}\nworld"
+    spans = [TokenSpan(0, 8, written), TokenSpan(len(prefix) - 5, len(prefix), later)]
+    prompt, _ = reader.read(Request("Say", {}), frozenset())
+
+    tokens, healable = reader.read(Request("Say", {}, prefix, spans), reader.named_in([end]))
+    inserted = [reader.controls[end], *tokenizer.encode_fragment(b"\n")]
+    assert (tokens, healable) == (prompt + written + inserted + later, 0)
+    assert (
+        reader.controls[end] not in reader.read(Request("Say", {}, prefix, spans), frozenset())[0]
+    )
+
+
+def test_a_token_that_healed_the_start_is_kept_too(tokenizer):
+    reader = PromptReader(tokenizer, 1000)
+    written = tokenizer.encode_fragment(b" hello") + one_by_one(tokenizer, " you")
+    tokens, _ = reader.read(
+        Request("Say", {}, " hello you", [TokenSpan(4, 10, written)]), frozenset()
+    )
+    assert tokens == reader.read(Request("Say", {}), frozenset())[0] + written
+
+
+def test_tokens_that_do_not_spell_their_text_are_not_trusted(tokenizer):
+    reader, wrong = PromptReader(tokenizer, 1000), [TokenSpan(0, 3, one_by_one(tokenizer, "xyz"))]
+    plain = reader.read(Request("Say", {}, " hi"), frozenset())
+    assert reader.read(Request("Say", {}, " hi", wrong), frozenset()) == plain

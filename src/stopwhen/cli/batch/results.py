@@ -18,7 +18,6 @@ from filelock import FileLock, Timeout
 
 from stopwhen.cli.batch import result_line
 from stopwhen.cli.batch.rows import Row
-from stopwhen.cli.batch.settings import differences
 from stopwhen.cli.records import FileError
 
 
@@ -125,7 +124,7 @@ def locked(path: Path) -> Iterator[None]:
 
 
 def _compare(result: Mapping[str, Any], row: Row, settings: Mapping[str, Any]) -> None:
-    if changes := differences(result["settings"], settings):
+    if changes := result_line.differences(result["settings"], settings):
         raise FileError(f"it was written with other settings: {'; '.join(changes)}")
     if result["input"] != row.record.value:
         raise FileError(f"{row.record.place} of the input has changed since it was answered")

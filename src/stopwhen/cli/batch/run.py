@@ -15,7 +15,6 @@ from stopwhen.cli.batch import result_line
 from stopwhen.cli.batch.ordered import map_in_order
 from stopwhen.cli.batch.results import Results, locked
 from stopwhen.cli.batch.rows import Defaults, Row, Rows
-from stopwhen.cli.batch.settings import describe
 from stopwhen.cli.batch.tally import Tally
 from stopwhen.cli.printable import Lines
 from stopwhen.cli.records import FileError
@@ -66,7 +65,7 @@ def run_batch(
     defaults.check({})
     screen = Lines(stderr=True)
     with closing(Rows(input, defaults, screen.say)) as rows:
-        run = _Run(rows, defaults, describe(settings, defaults), Tally(), screen)
+        run = _Run(rows, defaults, result_line.describe(settings, defaults), Tally(), screen)
         try:
             with locked(output):
                 results = run.resume(output)

@@ -11,6 +11,7 @@ from typing import Any
 
 from stopwhen.cli.limits import MAX_ROWS_SAMPLED
 from stopwhen.cli.records import FileError, Record, fold, read_records
+from stopwhen.formats import THINK, Splitter, place_after
 
 #: Where outputs are kept, likeliest first. Two from one group are a choice left to the user.
 _USUAL_FIELDS = (
@@ -20,12 +21,13 @@ _USUAL_FIELDS = (
     ("choices.0.message.content", "choices.0.text", "message.content"),
     ("messages",),
 )
+_PARTS = ("reasoning", "answer")
 _NOT_OUTPUTS = ("prompt", "input", "instruction", "question", "system", "model", "id")
 
 
 @dataclass(frozen=True)
 class Output:
-    """One row's reply as it was saved. ``answer`` is None if the row has no text."""
+    """One row's reply, without the markup of its thinking. ``answer`` is None if it has no text."""
 
     record: Record
     answer: str | None
@@ -98,7 +100,10 @@ def _output(record: Record, field: str | None) -> Output:
     beside = holder.get("reasoning_content") or holder.get("reasoning")
     reasoning = beside if isinstance(beside, str) and beside is not value else ""
     prompt = _text(record.get("prompt") or _follow(record, "input.prompt")[1])
-    return Output(record, answer, reasoning, prompt or "")
+    splitter = Splitter(THINK, "opening" if reasoning else place_after(prompt or "", THINK))
+    pieces = splitter.feed(answer or "", reasoning=reasoning) + splitter.flush()
+    reasoning, text = ("".join(p.text for p in pieces if p.kind == kind) for kind in _PARTS)
+    return Output(record, None if answer is None else text, reasoning, prompt or "")
 
 
 def _follow(record: Record, field: str) -> tuple[Record, Any]:

@@ -3,18 +3,16 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass
-from itertools import chain
 from typing import Any
 
 from stopwhen.cli.replay.outputs import Output
 from stopwhen.errors import RequestError, StopwhenError
-from stopwhen.formats import THINK, Splitter, place_after
+from stopwhen.formats import Kind, Piece
 from stopwhen.rules import Rule, StoppedBy
 from stopwhen.rules.base import Leaf, Search
-from stopwhen.rules.watching.queries import Query
 from stopwhen.rules.watching.reader import Reader
 
 #: Saved text has lost its tokens. These pieces are about as long: a word, a digit or a sign.
@@ -62,21 +60,16 @@ async def replay(rule: Rule, output: Output) -> Verdict:
 
 
 async def _feed(rule: Rule, output: Output, cut: Callable[[str], Iterable[str]]) -> Verdict:
-    reader = Reader(rule, prompt=output.prompt)
-    splitter = Splitter(THINK, "opening" if output.reasoning else place_after(output.prompt, THINK))
+    reader = Reader(rule, part="reasoning" if output.reasoning else "answer", prompt=output.prompt)
     unread = output.length
-
-    def queries() -> Iterator[Query]:
-        nonlocal unread
-        thinking = (("", piece) for piece in cut(output.reasoning))
-        for text, reasoning in chain(thinking, ((piece, "") for piece in cut(output.answer or ""))):
-            unread -= len(text) + len(reasoning)
-            yield from reader.read(splitter.feed(text, reasoning=reasoning))
+    parts: dict[Kind, str] = {"reasoning": output.reasoning, "answer": output.answer or ""}
+    for part, text in parts.items():
+        for piece in cut(text) if text else ():
             if reader.hit:
-                return
-        yield from reader.read(splitter.flush(), ())
-        yield from reader.finish()
-
-    for query in queries():
-        await query.run_async()
+                break
+            for query in reader.read([Piece(part, piece)]):
+                await query.run_async()
+            unread -= len(piece)
+        for query in reader.finish():
+            await query.run_async()
     return Verdict(output, reader.stopped_by, unread)

@@ -9,7 +9,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias
 
-from stopwhen.rules.regex import anchors, tree
+from stopwhen.rules.regex import tree
 from stopwhen.rules.regex.alphabet import Alphabet, Label
 
 #: The address of the end of the pattern, and of every lookaround's body.
@@ -117,7 +117,7 @@ class Program:
         self.entry = self._compile(pattern.root, ACCEPT, _Place())
         widths = [look.behind for look in self.looks if look.behind is not None]
         self.reach = max(widths, default=-1) + 1
-        self.has_start_anchor = id(anchors.START) in self._look_numbers
+        self.has_start_anchor = id(tree.START) in self._look_numbers
 
     def _compile(self, node: tree.Node, then: int, place: _Place) -> int:
         """Add instructions that match `node` and go on to `then`. Return the first's address."""

@@ -13,7 +13,7 @@ from typing import Any
 
 from stopwhen.errors import RequestError
 from stopwhen.rules.limits import MAX_LOOKBEHIND
-from stopwhen.rules.regex import anchors, limits
+from stopwhen.rules.regex import limits, tree
 from stopwhen.rules.regex.tree import (
     Choice,
     Class,
@@ -173,7 +173,7 @@ class _Reader:
 
     def _character(self, kind: str, value: Any, flags: int) -> Node:
         if kind == "ANY":
-            return anchors.ANYTHING if flags & _DOTALL else anchors.NOT_NEWLINE
+            return tree.ANYTHING if flags & _DOTALL else tree.NOT_NEWLINE
         if kind == "LITERAL":
             character = chr(value)
             if not flags & _IGNORECASE or character.lower() == character == character.upper():
@@ -223,14 +223,14 @@ class _Reader:
 def _anchor(kind: str, flags: int) -> Node:
     match kind:
         case "AT_BEGINNING":
-            return anchors.LINE_START if flags & _MULTILINE else anchors.START
+            return tree.LINE_START if flags & _MULTILINE else tree.START
         case "AT_END":
-            return anchors.LINE_END if flags & _MULTILINE else anchors.LAST_LINE_END
+            return tree.LINE_END if flags & _MULTILINE else tree.LAST_LINE_END
         case "AT_BEGINNING_STRING":
-            return anchors.START
+            return tree.START
         case "AT_END_STRING":
-            return anchors.END
-    return anchors.word_boundary(negated=kind != "AT_BOUNDARY", ascii_only=bool(flags & _ASCII))
+            return tree.END
+    return tree.word_boundary(negated=kind != "AT_BOUNDARY", ascii_only=bool(flags & _ASCII))
 
 
 def _member(kind: str, value: Any) -> str:

@@ -1,8 +1,9 @@
-"""A pattern with its flags applied, in seven kinds of node."""
+"""A pattern with its flags applied, in seven kinds of node; and the anchors, in those terms."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import cache
 from typing import TypeAlias
 
 
@@ -72,3 +73,24 @@ class Tree:
     root: Node
     group_count: int
     group_names: dict[str, int]
+
+
+ANYTHING = Class("(?s).")
+NOT_NEWLINE = Class(".")
+
+START = Look(ANYTHING, negated=True, behind=1)
+END = Look(ANYTHING, negated=True)
+LINE_START = Look(NOT_NEWLINE, negated=True, behind=1)
+LINE_END = Look(NOT_NEWLINE, negated=True)
+
+#: `$` without MULTILINE: the end, or just before a final newline.
+LAST_LINE_END = Look(Sequence((Repeat(Literal("\n"), 0, 1), END)))
+
+
+@cache
+def word_boundary(*, negated: bool, ascii_only: bool) -> Node:
+    r"""`\b`, or if negated `\B`."""
+    word = Class(r"(?a)\w" if ascii_only else r"\w")
+    after_word = Sequence((Look(word, behind=1), Look(word, negated=not negated)))
+    after_other = Sequence((Look(word, negated=True, behind=1), Look(word, negated=negated)))
+    return Choice((after_word, after_other))
