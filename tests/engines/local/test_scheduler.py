@@ -4,6 +4,7 @@ import asyncio
 import gc
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -11,6 +12,7 @@ import pytest
 import stopwhen as sw
 from stopwhen.engines.local import LocalEngine, Model
 from stopwhen.engines.local.runner import BATCH_TOKENS
+from stopwhen.engines.local.scheduler import Scheduler
 from stopwhen.engines.template import CHATML, ChatTemplate
 from tests.serving import eventually
 
@@ -195,6 +197,27 @@ def test_closing_fails_the_requests_in_hand():
         eventually(lambda: scheduler.status().waiting == 1 and scheduler.status().running == 1)
         llm.close()
         assert all("closed" in str(request.exception()) for request in requests)
+
+
+def test_closing_returns_though_it_lands_just_as_the_loop_clears_its_wake_up(monkeypatch):
+    clearing, signalled = threading.Event(), threading.Event()
+
+    class Wake(threading.Event):
+        def set(self):
+            super().set()
+            signalled.set()
+
+        def clear(self):
+            clearing.set()
+            signalled.wait()
+            super().clear()
+
+    patched = SimpleNamespace(**vars(threading) | {"Event": Wake})
+    monkeypatch.setattr("stopwhen.engines.local.scheduler.threading", patched)
+    closer = threading.Thread(target=Scheduler(Toy()).close, daemon=True)
+    clearing.wait()
+    closer.start()
+    eventually(lambda: not closer.is_alive())
 
 
 def test_a_grammars_forced_tokens_share_a_pass():

@@ -71,8 +71,10 @@ class Scheduler:
         self._thread.join()
 
     def _run(self) -> None:
-        while not self._closed:
-            self._wake.clear()
+        while True:
+            self._wake.clear()  # First, so that no wake-up is lost between a check and the wait.
+            if self._closed:
+                break
             try:
                 worked = self._step()
             except Exception as error:
