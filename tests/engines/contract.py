@@ -15,6 +15,7 @@ import jsonschema
 import pytest
 
 import stopwhen as sw
+from stopwhen.engines.local import LocalEngine
 
 COUNTING = "1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12,"
 COUNTED = "".join(f" {number}," for number in range(13, 100))
@@ -95,8 +96,14 @@ class EngineContract:
     overrun = 40
 
     @pytest.fixture
-    def sampled(self):
-        """Override with a function that counts every token that the engine has sampled so far."""
+    def sampled(self, llm):
+        """A function that counts every token sampled so far. Override it for a remote engine."""
+        engine = engine_of(llm)
+        return (lambda: engine.scheduler.sampled) if isinstance(engine, LocalEngine) else None
+
+    def past_a_stop(self, llm):
+        """A local engine is paced by its rules, so it wastes one token however busy it is."""
+        return 1 if isinstance(engine_of(llm), LocalEngine) else self.overrun
 
     # Text
 
@@ -199,7 +206,18 @@ class EngineContract:
         wait_until_idle(llm)
         assert llm.complete(COUNTING, max_tokens=3, **GREEDY).text == " 13"
         if sampled:
-            assert sampled() - before <= 10 + self.overrun
+            allowed = self.past_a_stop(llm) if how == "a rule" else self.overrun
+            assert sampled() - before <= 7 + 3 + allowed  # " 13, 14", and then " 13"
+
+    @pytest.mark.parametrize("rule", [sw.regex(r"14, \d+"), lambda out: "14" in out, sw.text("3")])
+    def test_few_tokens_are_sampled_past_any_kind_of_stop(self, llm, sampled, rule):
+        wait_until_idle(llm)
+        before = sampled and sampled()
+        reply = llm.complete(COUNTING, stop_when=rule, max_tokens=1000, **GREEDY)
+        wait_until_idle(llm)
+        assert reply.stopped_by
+        if sampled:
+            assert sampled() - before <= reply.usage.completion_tokens + self.past_a_stop(llm)
 
     # Several at once
 

@@ -1,9 +1,5 @@
-import pytest
-
-from tests.engines.contract import EngineContract, engine_of
+from tests.engines.contract import EngineContract
 
 
 class TestEmbedded(EngineContract):
-    @pytest.fixture
-    def sampled(self, llm):
-        return lambda: engine_of(llm).scheduler.sampled
+    pass

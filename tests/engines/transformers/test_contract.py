@@ -2,7 +2,7 @@ import pytest
 
 import stopwhen as sw
 from tests.conftest import MODEL
-from tests.engines.contract import EngineContract, engine_of
+from tests.engines.contract import EngineContract
 
 pytestmark = pytest.mark.transformers
 
@@ -14,9 +14,7 @@ def llm():
 
 
 class TestTransformers(EngineContract):
-    @pytest.fixture
-    def sampled(self, llm):
-        return lambda: engine_of(llm).scheduler.sampled
+    pass
 
 
 def test_a_batch_of_chats_gives_what_generate_gives(llm):
