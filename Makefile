@@ -4,7 +4,7 @@ TEST_CACHE := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/stopwhen-tests
 LLAMA := $(shell grep -o 'llama-cpp-python==[0-9.]*' pyproject.toml)
 
 .PHONY: serve test lint bench test-llama-server test-transformers test-vllm test-triton
-.PHONY: test-playground test-clients test-install
+.PHONY: test-playground test-clients test-install test-all
 
 serve: .venv/installed
 	$(BIN)/stopwhen serve $(ARGS)
@@ -19,6 +19,11 @@ lint: .venv/with-test .venv/with-lint .venv/with-triton
 
 bench: .venv/with-test .venv/with-bench
 	$(BIN)/python -m benchmarks $(ARGS)
+
+# The suites run one at a time, since each wants the cores, and a failure does not stop the rest.
+test-all:
+	$(MAKE) --jobs=1 --keep-going test test-llama-server test-transformers test-vllm test-triton \
+		test-playground test-clients test-install
 
 test-llama-server: .venv/with-test
 	$(BIN)/python -m benchmarks.servers
