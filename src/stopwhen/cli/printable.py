@@ -1,4 +1,4 @@
-"""Show somebody else's text on a terminal without letting it act on the terminal."""
+"""Terminal output that escapes control characters, for text that cannot be trusted."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ def printable(text: str) -> str:
 
 
 class Lines:
-    """Prints lines of plain text, in any locale. Nothing in them is markup."""
+    """A printer of lines of plain text, in any locale. Nothing in them is markup."""
 
     def __init__(self, *, stderr: bool = False) -> None:
         self.console = Console(stderr=stderr, soft_wrap=True)

@@ -1,4 +1,4 @@
-"""How an engine is set up."""
+"""The options that set an engine up."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from stopwhen.errors import ModelError, RequestError
 
 
 class EngineOptions(TypedDict, total=False):
-    """Each engine refuses the options that it has no use for. None means unset."""
+    """The options of all engines. Each refuses those that it has no use for. None means unset."""
 
     #: How many requests run at once.
     parallel: int | None

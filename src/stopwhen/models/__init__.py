@@ -1,4 +1,4 @@
-"""From a model's name to a GGUF file that llama.cpp can load.
+"""Model lookup: finding, downloading and converting the GGUF file for a model's name.
 
 Finding a model that is already here takes the standard library alone. The hub client and the
 converter, with numpy, are imported when there is work for them.

@@ -1,4 +1,4 @@
-"""Where converted models are kept, and downloaded ones remembered."""
+"""The cache that keeps converted models, and remembers downloaded ones."""
 
 from __future__ import annotations
 

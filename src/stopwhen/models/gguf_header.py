@@ -1,4 +1,4 @@
-"""Check that a GGUF file is whole, so that a broken one gets a better error than "failed to load".
+"""A reader of GGUF headers, for the sizes of tensors and a clear error for a broken file.
 
 The ``gguf`` package's reader needs numpy, and seconds for a vocabulary. This only steps over it.
 """

@@ -1,4 +1,4 @@
-"""List and download a repository of the Hugging Face hub, through the hub's own cache."""
+"""A client that lists and downloads a Hugging Face repository, through the hub's own cache."""
 
 from __future__ import annotations
 

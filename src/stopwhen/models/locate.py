@@ -1,4 +1,4 @@
-"""Tell a file from a folder from a hub repository, and get a GGUF file out of each."""
+"""`find_gguf`, which resolves a file, a folder or a hub repository to a GGUF file."""
 
 from __future__ import annotations
 

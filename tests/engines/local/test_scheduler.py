@@ -51,11 +51,11 @@ class Toy:
         self.before_pass()
         self.passes.append(batch)
         results = []
-        for work in batch:
-            assert work.position == len(self.held[work.slot])
-            self.held[work.slot] += work.tokens
-            rows = np.zeros((work.wanted, END + 1), np.float32)
-            rows[:, following(self.held[work.slot])] = 100
+        for entry in batch:
+            assert entry.position == len(self.held[entry.slot])
+            self.held[entry.slot] += entry.tokens
+            rows = np.zeros((entry.wanted, END + 1), np.float32)
+            rows[:, following(self.held[entry.slot])] = 100
             results.append(rows)
         return results
 
@@ -73,7 +73,7 @@ class Toy:
 
     @property
     def tokens_read(self):
-        return sum(len(work.tokens) for batch in self.passes for work in batch)
+        return sum(len(entry.tokens) for batch in self.passes for entry in batch)
 
 
 def following(tokens):
@@ -105,7 +105,7 @@ def test_replies_are_right_whatever_is_queued_cached_and_copied(rewinds):
     replies = llm.complete(prompts, max_tokens=6)
     assert [reply.text for reply in replies] == [expected(prompt, 6) for prompt in prompts]
     assert max(map(len, toy.passes)) == 3
-    assert max(sum(len(work.tokens) for work in batch) for batch in toy.passes) <= BATCH_TOKENS
+    assert max(sum(len(entry.tokens) for entry in batch) for batch in toy.passes) <= BATCH_TOKENS
 
 
 def test_a_cached_prefix_is_not_read_again_unless_asked():
@@ -151,7 +151,7 @@ def test_leaving_while_a_prompt_is_read_frees_the_slot_within_a_pass():
     stream = llm.complete("x" * 4000, stream=True)
     reading.wait()
     stream.cancel()
-    eventually(lambda: all(ticket.cancelled for ticket in scheduler._running))
+    eventually(lambda: all(stream.cancelled for stream in scheduler._running))
     left.set()
     eventually(lambda: not scheduler.status().running)
     assert len(toy.passes) == 1
@@ -164,7 +164,7 @@ def test_leaving_the_queue_means_never_running():
         eventually(lambda: scheduler.status().waiting == 1)
         queued.cancel()
         eventually(lambda: scheduler.status().waiting == 0)
-    assert not any(ord("Q") in work.tokens for batch in toy.passes for work in batch)
+    assert not any(ord("Q") in entry.tokens for batch in toy.passes for entry in batch)
 
 
 def test_a_reply_that_fills_the_context_is_cut_short_and_a_longer_prompt_refused():

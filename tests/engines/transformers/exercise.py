@@ -4,7 +4,7 @@ import random
 
 import numpy as np
 
-from stopwhen.engines.local import Work
+from stopwhen.engines.local import BatchEntry
 
 
 def worst_error(model, runner, passes=25, seed=0):
@@ -25,15 +25,15 @@ def worst_error(model, runner, passes=25, seed=0):
         for slot in chance.sample(range(runner.slots), chance.randint(1, runner.slots)):
             count = chance.choice([1, 1, 1, 2, 9])
             tokens = chance.choices(range(3, 300), k=count)
-            batch.append(Work(slot, len(held[slot]), tokens, chance.choice([0, 1, 1, count])))
+            batch.append(BatchEntry(slot, len(held[slot]), tokens, chance.choice([0, 1, 1, count])))
             held[slot] += tokens
-        for work, found in zip(batch, runner.run(batch), strict=True):
-            assert len(found) == work.wanted
-            if work.wanted:
+        for entry, found in zip(batch, runner.run(batch), strict=True):
+            assert len(found) == entry.wanted
+            if entry.wanted:
                 with torch.no_grad():
                     logits = model(
-                        input_ids=torch.tensor([held[work.slot]]), use_cache=False
+                        input_ids=torch.tensor([held[entry.slot]]), use_cache=False
                     ).logits
-                expected = logits[0, -work.wanted :].numpy()
+                expected = logits[0, -entry.wanted :].numpy()
                 errors.append(np.abs(found - expected).max() / expected.std())
     return np.max(errors)

@@ -3,7 +3,7 @@
 import pytest
 
 import stopwhen as sw
-from stopwhen.engines.local import Work
+from stopwhen.engines.local import BatchEntry
 from tests.engines.transformers.exercise import worst_error
 from tests.engines.transformers.tiny import tiny_model
 
@@ -54,10 +54,10 @@ def test_sequences_that_join_leave_and_go_back_get_the_model_s_own_logits(archit
 def test_sequences_of_different_lengths_share_one_call_of_the_model():
     model = tiny_model("llama")
     runner = runner_for(model)
-    runner.run([Work(slot, 0, [7] * (3 + slot), 1) for slot in range(3)])
+    runner.run([BatchEntry(slot, 0, [7] * (3 + slot), 1) for slot in range(3)])
     calls = []
     model.register_forward_hook(lambda _, __, output: calls.append(output.logits.shape[:2]))
-    runner.run([Work(slot, 3 + slot, [9], 1) for slot in range(3)])
+    runner.run([BatchEntry(slot, 3 + slot, [9], 1) for slot in range(3)])
     assert calls == [(3, 1)]
 
 
@@ -67,9 +67,9 @@ def test_a_long_sequence_read_in_parts_gives_the_same_logits(architecture):
 
     model = tiny_model(architecture)
     runner, tokens = runner_for(model), list(range(3, 306))
-    runner.run([Work(1, 0, tokens[:200], 0)])
-    runner.run([Work(1, 200, tokens[200:300], 1)])
-    (found,) = runner.run([Work(1, 300, tokens[300:], 2)])
+    runner.run([BatchEntry(1, 0, tokens[:200], 0)])
+    runner.run([BatchEntry(1, 200, tokens[200:300], 1)])
+    (found,) = runner.run([BatchEntry(1, 300, tokens[300:], 2)])
     with torch.no_grad():
         expected = model(torch.tensor([tokens])).logits[0, -2:].numpy()
     assert found == pytest.approx(expected, abs=2e-3)

@@ -1,4 +1,4 @@
-"""Do work concurrently, and deliver the results in order."""
+"""A concurrent map that delivers its results in order."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Turn every row of the input into a request, or refuse the file before any work is done."""
+"""The input's rows as requests, all checked before any work is done."""
 
 from __future__ import annotations
 
@@ -37,7 +37,7 @@ class Row:
 
 @dataclass(frozen=True)
 class Defaults:
-    """What the command line says for every row."""
+    """The parameters that the command line gives every row."""
 
     params: Mapping[str, Any]
     raw: bool

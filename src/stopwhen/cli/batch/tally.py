@@ -1,4 +1,4 @@
-"""What stopped the rows of a run, for its closing summary."""
+"""The counts of how a run's rows ended, for its closing summary."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ _FINISH_REASONS = {"stop": "the model", "length": "a length limit", "tool_calls"
 
 
 class Tally:
-    """Counts results, from this run and from those that it resumes."""
+    """A count of results, from this run and from those that it resumes."""
 
     def __init__(self) -> None:
         self.rows = 0

@@ -1,4 +1,4 @@
-"""Read rows from JSONL, JSON, CSV, TSV or text, as people really save them.
+"""Readers of rows in JSONL, JSON, CSV, TSV or text, as people really save them.
 
 Where a file can be read in two ways, or is broken, the answer is an error that names the line.
 """

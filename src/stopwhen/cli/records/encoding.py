@@ -1,4 +1,4 @@
-"""Tell how a file's text is encoded, or refuse to guess."""
+"""Detection of a file's text encoding, which refuses where it would have to guess."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Open a file, tell its format, and number its rows."""
+"""The reader that opens a file, detects its format, and numbers its rows."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""From a model's name to a running engine."""
+"""The loader, which turns a model's name into a running engine."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Passes of the model, through `llama_decode`."""
+"""The `Runner` that makes forward passes with `llama_decode`."""
 
 from __future__ import annotations
 
@@ -10,11 +10,11 @@ import llama_cpp as llama
 import numpy as np
 
 from stopwhen.engines.llama_cpp import log
-from stopwhen.engines.local.runner import BATCH_TOKENS, SCORED_TOKENS, Logits, Work
+from stopwhen.engines.local.runner import BATCH_TOKENS, SCORED_TOKENS, BatchEntry, Logits
 from stopwhen.errors import EngineError, ModelError
 
 #: The widest gap between slots in use that is cheaper to fill than to make a second pass for.
-_WIDEST_BRIDGE = 2
+_WIDEST_PADDING = 2
 
 
 class LlamaRunner:
@@ -46,26 +46,26 @@ class LlamaRunner:
         self._memory = llama.llama_get_memory(self._context)
         self._batch = llama.llama_batch_init(settings.n_batch, 0, 1)
 
-    def run(self, batch: Sequence[Work]) -> list[Logits]:
-        bridges = self._bridges(batch)
-        ordered = sorted([*batch, *bridges])
+    def run(self, batch: Sequence[BatchEntry]) -> list[Logits]:
+        padding = self._padding(batch)
+        ordered = sorted([*batch, *padding])
         self._fill(ordered)
         failure = llama.llama_decode(self._context, self._batch)
-        for bridge in bridges:
-            llama.llama_memory_seq_rm(self._memory, bridge.slot, bridge.position, -1)
+        for entry in padding:
+            llama.llama_memory_seq_rm(self._memory, entry.slot, entry.position, -1)
         if failure:
             raise EngineError(f"llama_decode returned {failure}: {log.last_errors()}")
 
-        ends = list(itertools.accumulate(work.wanted for work in ordered))
+        ends = list(itertools.accumulate(entry.wanted for entry in ordered))
         rows = np.empty((0, self._width), np.float32)
         if ends[-1]:
             logits = llama.llama_get_logits(self._context)
             rows = np.ctypeslib.as_array(logits, (ends[-1], self._width))
         by_slot = {
-            work.slot: rows[end - work.wanted : end]
-            for work, end in zip(ordered, ends, strict=True)
+            entry.slot: rows[end - entry.wanted : end]
+            for entry, end in zip(ordered, ends, strict=True)
         }
-        return [by_slot[work.slot] for work in batch]
+        return [by_slot[entry.slot] for entry in batch]
 
     def truncate(self, slot: int, length: int) -> int:
         # A recurrent model cannot go back, and says so.
@@ -85,32 +85,32 @@ class LlamaRunner:
         llama.llama_free(self._context)
         llama.llama_model_free(self._model)
 
-    def _bridges(self, batch: Sequence[Work]) -> list[Work]:
+    def _padding(self, batch: Sequence[BatchEntry]) -> list[BatchEntry]:
         """A throwaway token for each slot in a narrow gap.
 
         llama.cpp runs only consecutive slots together, so one idle or paused slot in the middle
         would otherwise double the passes over the weights.
         """
-        bridges = []
-        for low, high in itertools.pairwise(sorted(work.slot for work in batch)):
-            if self._rewinds and high - low - 1 <= _WIDEST_BRIDGE:
+        padding = []
+        for low, high in itertools.pairwise(sorted(entry.slot for entry in batch)):
+            if self._rewinds and high - low - 1 <= _WIDEST_PADDING:
                 for slot in range(low + 1, high):
                     position = llama.llama_memory_seq_pos_max(self._memory, slot) + 1
                     if position < self.context:
-                        bridges.append(Work(slot, position, [0], 0))
-        return bridges
+                        padding.append(BatchEntry(slot, position, [0], 0))
+        return padding
 
-    def _fill(self, works: Sequence[Work]) -> None:
+    def _fill(self, entries: Sequence[BatchEntry]) -> None:
         batch, index = self._batch, 0
         tokens, positions, wanted = batch.token, batch.pos, batch.logits
         counts, slots = batch.n_seq_id, batch.seq_id
-        for work in works:
-            first_wanted = len(work.tokens) - work.wanted
-            for offset, token in enumerate(work.tokens):
+        for entry in entries:
+            first_wanted = len(entry.tokens) - entry.wanted
+            for offset, token in enumerate(entry.tokens):
                 tokens[index] = token
-                positions[index] = work.position + offset
+                positions[index] = entry.position + offset
                 counts[index] = 1
-                slots[index][0] = work.slot
+                slots[index][0] = entry.slot
                 wanted[index] = offset >= first_wanted
                 index += 1
         batch.n_tokens = index

@@ -2,6 +2,6 @@
 
 from stopwhen.engines.local.engine import LocalEngine
 from stopwhen.engines.local.model import Model
-from stopwhen.engines.local.runner import Logits, Runner, Tokenizer, Work
+from stopwhen.engines.local.runner import BatchEntry, Logits, Runner, Tokenizer
 
-__all__ = ["LocalEngine", "Logits", "Model", "Runner", "Tokenizer", "Work"]
+__all__ = ["BatchEntry", "LocalEngine", "Logits", "Model", "Runner", "Tokenizer"]

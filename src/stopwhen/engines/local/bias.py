@@ -1,4 +1,4 @@
-"""What a request does to the logits before the grammar and the samplers see them."""
+"""The logits processor that runs before the grammar and the samplers."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from stopwhen.errors import RequestError
 
 
 class Bias:
-    """`logit_bias`, outright bans, and `repetition_penalty`.
+    """A logits processor for `logit_bias`, banned tokens and `repetition_penalty`.
 
     Attributes:
         banned: The tokens that can never be chosen.

@@ -1,4 +1,4 @@
-"""The `Engine` face of the step loop."""
+"""The `Engine` for models in this process, over the step loop."""
 
 from __future__ import annotations
 
@@ -30,7 +30,7 @@ SUPPORTS = frozenset(DEFAULTS) | {
 
 
 class LocalEngine(Engine):
-    """A model in this process, with continuous batching and a cache of prompts."""
+    """A model in this process, with continuous batching and prefix caching."""
 
     def __init__(
         self,
@@ -59,17 +59,17 @@ class LocalEngine(Engine):
 
     @asynccontextmanager
     async def generate(self, request: Request) -> AsyncIterator[AsyncIterator[Step]]:
-        ticket = self.scheduler.submit(await self._off_loop(Job, request, self._model))
+        stream = self.scheduler.submit(await self._in_thread(Job, request, self._model))
         try:
-            yield ticket
+            yield stream
         finally:
-            self.scheduler.withdraw(ticket)
+            self.scheduler.abort(stream)
 
     async def tokenize(
         self, text: str, *, add_special: bool = False, parse_special: bool = True
     ) -> list[int]:
         tokenizer = self._model.tokenizer
-        tokens = await self._off_loop(lambda: tokenizer.encode(text, parse_special=parse_special))
+        tokens = await self._in_thread(lambda: tokenizer.encode(text, parse_special=parse_special))
         return self._model.prompts.with_beginning(tokens) if add_special else tokens
 
     async def detokenize(self, tokens: Sequence[int]) -> bytes:
@@ -84,7 +84,7 @@ class LocalEngine(Engine):
             _, _, parts, _ = pending
             _free(*parts)
 
-    async def _off_loop(self, work: Callable[..., Result], *arguments: Any) -> Result:
+    async def _in_thread(self, work: Callable[..., Result], *arguments: Any) -> Result:
         if not self._open.alive:
             raise EngineError("the engine is closed")
         return await asyncio.get_running_loop().run_in_executor(self._workers, work, *arguments)
@@ -97,5 +97,5 @@ def _free(scheduler: Scheduler, workers: ThreadPoolExecutor, runner: Runner) -> 
 
 
 def _free_in_background(scheduler: Scheduler, workers: ThreadPoolExecutor, runner: Runner) -> None:
-    """The collector can call from any thread, even one of those that have to be waited for."""
+    """Free an engine on a new thread, as the collector may call from one that must be joined."""
     threading.Thread(target=_free, args=(scheduler, workers, runner), daemon=True).start()

@@ -1,4 +1,4 @@
-"""What a request may cost an engine in this process."""
+"""Limits on what a request may cost an engine in this process."""
 
 #: Seconds for which a request that waits on its stop function or its reader keeps its slot while
 #: others are queued. It then makes way, and goes on later from where it was.

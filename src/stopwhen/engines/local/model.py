@@ -1,4 +1,4 @@
-"""What the jobs of one model share."""
+"""The tokenizer, sampling defaults and grammar compiler that a model's jobs share."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""What the step loop needs from a model: a tokenizer, and a way to run it over cached sequences."""
+"""The protocols that a model implements for the step loop: `Tokenizer` and `Runner`."""
 
 from __future__ import annotations
 
@@ -20,11 +20,11 @@ SCORED_TOKENS = 64
 
 
 class Tokenizer(Vocabulary, Protocol):
-    """Safe to call from any thread."""
+    """A model's tokenizer. It is safe to call from any thread."""
 
     @property
     def begin_id(self) -> int | None:
-        """The token that the model expects at the start of a text, if it expects one."""
+        """The BOS token, if the model expects one."""
 
     @property
     def suppressed_ids(self) -> Sequence[int]:
@@ -37,8 +37,13 @@ class Tokenizer(Vocabulary, Protocol):
         """The text of tokens that begin a text, control tokens included."""
 
 
-class Work(NamedTuple):
-    """Tokens to append to a slot that holds `position`, and how many of the last need logits."""
+class BatchEntry(NamedTuple):
+    """One slot's part of a batch.
+
+    Attributes:
+        position: How many tokens the slot holds, after which `tokens` are appended.
+        wanted: How many of the last tokens need logits.
+    """
 
     slot: int
     position: int
@@ -47,7 +52,7 @@ class Work(NamedTuple):
 
 
 class Runner(Protocol):
-    """A model with a cache of `slots` sequences, each of up to `context` tokens.
+    """A model with a KV cache of `slots` sequences, each of up to `context` tokens.
 
     Only the step loop's thread calls it.
     """
@@ -55,8 +60,8 @@ class Runner(Protocol):
     slots: int
     context: int
 
-    def run(self, batch: Sequence[Work]) -> list[Logits]:
-        """Make one pass. Each result has `wanted` rows, which may be changed until the next."""
+    def run(self, batch: Sequence[BatchEntry]) -> list[Logits]:
+        """Make one forward pass. Each result has `wanted` rows, valid until the next."""
 
     def truncate(self, slot: int, length: int) -> int:
         """Keep at most the first `length` tokens of a slot, and return how many are left."""

@@ -57,7 +57,7 @@ def _every_id(size: int) -> NDArray[np.int32]:
 
 
 class Sampler:
-    """Picks the tokens of one sequence.
+    """The sampler chain of one sequence.
 
     Args:
         settings: A value for every key of `DEFAULTS`.
@@ -81,14 +81,14 @@ class Sampler:
         self._vocabulary = vocabulary
         seed = settings["seed"]
         self._seed = secrets.randbelow(_RANDOM_SEED) if seed == -1 else seed % _RANDOM_SEED
-        self._memory = 0
+        self._lookback = 0
 
         self._chain = llama.llama_sampler_chain_init(llama.llama_sampler_chain_params(no_perf=True))
         # Not at exit, when the step loop may still be sampling.
         weakref.finalize(self, llama.llama_sampler_free, self._chain).atexit = False
-        for link in self._links():
-            llama.llama_sampler_chain_add(self._chain, link)
-        for token in prompt[max(0, len(prompt) - self._memory) :]:
+        for stage in self._stages():
+            llama.llama_sampler_chain_add(self._chain, stage)
+        for token in prompt[max(0, len(prompt) - self._lookback) :]:
             self.accept(token)
 
     def pick(self, logits: Logits, *, masked: bool) -> int:
@@ -116,7 +116,7 @@ class Sampler:
     def accept(self, token: int) -> None:
         llama.llama_sampler_accept(self._chain, token)
 
-    def _links(self) -> Iterator[Any]:
+    def _stages(self) -> Iterator[Any]:
         settings, seed = self._settings, self._seed
         self._plainly_greedy = False
         if version := settings["mirostat"]:
@@ -129,7 +129,7 @@ class Sampler:
             return
 
         order = settings["samplers"]
-        yield from filter(None, map(self._link, order))
+        yield from filter(None, map(self._stage, order))
         if "adaptive_p" in order:
             target = (settings["adaptive_target"], settings["adaptive_decay"], seed)
             yield llama.llama_sampler_init_adaptive_p(*target)
@@ -138,11 +138,11 @@ class Sampler:
         self._plainly_greedy = (
             "temperature" in order
             and settings["temperature"] == settings["dynatemp_range"] == 0
-            and settings["xtc_probability"] == self._memory == 0
+            and settings["xtc_probability"] == self._lookback == 0
             and settings["typical_p"] == 1
         )
 
-    def _link(self, name: str) -> Any:
+    def _stage(self, name: str) -> Any:
         settings, keep = self._settings, self._settings["min_keep"]
         match name:
             case "penalties":
@@ -185,5 +185,5 @@ class Sampler:
         """How far a penalty looks back. llama.cpp allocates that much, so it is capped."""
         asked: int = self._settings[name]
         window = self._context if asked < 0 else min(asked, self._context)
-        self._memory = max(self._memory, window)
+        self._lookback = max(self._lookback, window)
         return window

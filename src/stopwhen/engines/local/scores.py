@@ -14,7 +14,7 @@ _FLOOR = -9999.0
 
 
 def log_softmax(logits: Logits) -> Logits:
-    """A new row, so it outlives the changes that sampling makes to `logits`."""
+    """Log probabilities, in a new row that outlives the changes that sampling makes."""
     shifted: Logits = logits - logits.max()
     shifted -= np.log(np.exp(shifted).sum())
     return shifted

@@ -1,4 +1,4 @@
-"""How much of the machine a local engine takes."""
+"""The sizes of a local engine: its slots, context and threads."""
 
 from __future__ import annotations
 
@@ -20,6 +20,8 @@ DEFAULT_CONTEXT = 4096
 
 
 class Sizes(NamedTuple):
+    """Requests at once, tokens for each, and CPU threads."""
+
     slots: int
     context: int
     threads: int
@@ -37,7 +39,7 @@ class Sizes(NamedTuple):
 
 
 def _threads() -> int:
-    """One for each core that this process may really use. More would spin against each other."""
+    """The default thread count: one for each usable core. More would spin against each other."""
     if given := os.environ.get("STOPWHEN_THREADS"):
         if not given.isdecimal() or not int(given):
             raise RequestError(f"{given!r} is not a number of threads", param="STOPWHEN_THREADS")

@@ -1,4 +1,4 @@
-"""Which tokens each of the runner's sequences holds, and how a new prompt can reuse them."""
+"""The prefix cache: the tokens in each slot of the KV cache, and their reuse by new prompts."""
 
 from __future__ import annotations
 
@@ -9,11 +9,13 @@ from dataclasses import dataclass, field
 from stopwhen.engines.local.runner import Runner
 
 #: Sharing fewer tokens than this is not worth copying a slot, or waiting a pass for one.
-WORTH_SHARING = 64
+MIN_SHARED_PREFIX = 64
 
 
 @dataclass(eq=False)
 class Slot:
+    """One sequence of the runner's KV cache."""
+
     number: int
     tokens: list[int] = field(default_factory=list)
     busy: bool = False
@@ -21,7 +23,7 @@ class Slot:
 
 
 class Slots:
-    """Hands out slots, and keeps their contents for the prompts to come."""
+    """The allocator of slots. A free slot keeps its tokens for the prompts to come."""
 
     def __init__(self, runner: Runner) -> None:
         self._runner = runner
@@ -30,21 +32,23 @@ class Slots:
 
     def take(self, prompt: Sequence[int]) -> Slot:
         """Take a free slot, holding as much of the start of `prompt` as the cache has."""
-        shared = {slot: shared_length(slot.tokens, prompt) for slot in self._slots}
+        shared = {slot: common_prefix_length(slot.tokens, prompt) for slot in self._slots}
         busy = [slot.number for slot in self._slots if slot.busy]
 
-        def merit(slot: Slot) -> tuple[int, int, int]:
+        def rank(slot: Slot) -> tuple[int, int, int]:
             # A few shared tokens do not justify overwriting many. And llama.cpp needs an extra
             # pass for each gap between the slots in use.
-            worthwhile = shared[slot] >= min(WORTH_SHARING, len(slot.tokens) / 2, len(prompt) / 2)
+            worthwhile = shared[slot] >= min(
+                MIN_SHARED_PREFIX, len(slot.tokens) / 2, len(prompt) / 2
+            )
             gap = min((abs(slot.number - number) for number in busy), default=0)
             return shared[slot] if worthwhile else 0, -gap, -slot.last_used
 
-        slot = max((slot for slot in self._slots if not slot.busy), key=merit)
-        donor = max(self._slots, key=shared.__getitem__)
-        gain = shared[donor] - shared[slot]
-        if gain >= WORTH_SHARING and self._runner.copy(donor.number, slot.number):
-            slot.tokens, shared[slot] = donor.tokens.copy(), shared[donor]
+        slot = max((slot for slot in self._slots if not slot.busy), key=rank)
+        source = max(self._slots, key=shared.__getitem__)
+        gain = shared[source] - shared[slot]
+        if gain >= MIN_SHARED_PREFIX and self._runner.copy(source.number, slot.number):
+            slot.tokens, shared[slot] = source.tokens.copy(), shared[source]
         self.truncate(slot, shared[slot])
         slot.busy = True
         return slot
@@ -58,7 +62,7 @@ class Slots:
             del slot.tokens[self._runner.truncate(slot.number, length) :]
 
 
-def shared_length(first: Sequence[int], second: Sequence[int]) -> int:
+def common_prefix_length(first: Sequence[int], second: Sequence[int]) -> int:
     """How many tokens two sequences begin with in common."""
     for length, (one, other) in enumerate(zip(first, second, strict=False)):
         if one != other:

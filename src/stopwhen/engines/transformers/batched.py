@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from transformers.cache_utils import DynamicCache, DynamicLayer
 
-from stopwhen.engines.local import Logits, Work
+from stopwhen.engines.local import BatchEntry, Logits
 from stopwhen.engines.transformers.forward import Forward
 
 #: The cache grows by this many tokens for each slot.
@@ -39,20 +39,20 @@ class BatchedRunner:
         kinds = {type(layer).__name__ for layer in DynamicCache(config=forward.config).layers}
         return bool(kinds) and kinds <= _PLAIN_LAYERS
 
-    def run(self, batch: Sequence[Work]) -> list[Logits]:
+    def run(self, batch: Sequence[BatchEntry]) -> list[Logits]:
         # Padding between a row's old and new tokens would upset a sliding window.
         by_count = defaultdict(list)
-        for work in batch:
-            by_count[len(work.tokens)].append(work)
+        for entry in batch:
+            by_count[len(entry.tokens)].append(entry)
         results = {}
         with torch.inference_mode():
             for group in by_count.values():
-                for work, rows in zip(group, self._run_together(group), strict=True):
-                    results[work.slot] = rows[len(rows) - work.wanted :]
-        return [results[work.slot] for work in batch]
+                for entry, rows in zip(group, self._run_together(group), strict=True):
+                    results[entry.slot] = rows[len(rows) - entry.wanted :]
+        return [results[entry.slot] for entry in batch]
 
     def truncate(self, slot: int, length: int) -> int:
-        return length  # What lies past a work's position is overwritten before it is read.
+        return length  # What lies past an entry's position is overwritten before it is read.
 
     def copy(self, source: int, target: int) -> bool:
         with torch.inference_mode():
@@ -63,18 +63,18 @@ class BatchedRunner:
     def close(self) -> None:
         del self._forward, self._cache
 
-    def _run_together(self, group: list[Work]) -> Logits:
-        held = [work.position for work in group]
+    def _run_together(self, group: list[BatchEntry]) -> Logits:
+        held = [entry.position for entry in group]
         longest, count = max(held), len(group[0].tokens)
         positions = torch.arange(-longest, count) + torch.tensor(held)[:, None]
-        slots = torch.tensor([work.slot for work in group])[:, None]
+        slots = torch.tensor([entry.slot for entry in group])[:, None]
         # Padding is masked, so any real entry will do for it.
         places = (positions.clamp(min=0) * self.slots + slots).to(self._forward.device)
         read, written = places.flatten(), places[:, longest:].flatten()
         for layer in self._cache.layers:
             layer.aim(longest, read, written)
-        wanted = max(1, *(work.wanted for work in group))
-        return self._forward([list(work.tokens) for work in group], held, self._cache, wanted)[0]
+        wanted = max(1, *(entry.wanted for entry in group))
+        return self._forward([list(entry.tokens) for entry in group], held, self._cache, wanted)[0]
 
 
 class _Layer(DynamicLayer):  # type: ignore[misc]

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from stopwhen.engines.local import Logits, Work
+from stopwhen.engines.local import BatchEntry, Logits
 from stopwhen.engines.transformers.forward import Forward
 
 #: Roughly how many tokens of a prompt are read in the time that one takes alone.
@@ -34,9 +34,9 @@ class SeparateRunner:
         self._forward = forward
         self._sequences = [_Sequence() for _ in range(slots)]
 
-    def run(self, batch: Sequence[Work]) -> list[Logits]:
+    def run(self, batch: Sequence[BatchEntry]) -> list[Logits]:
         with torch.inference_mode():
-            return [self._run_alone(work) for work in batch]
+            return [self._run_alone(entry) for entry in batch]
 
     def truncate(self, slot: int, length: int) -> int:
         self._sequences[slot] = _Sequence()  # A state cannot go back.
@@ -48,17 +48,17 @@ class SeparateRunner:
     def close(self) -> None:
         del self._forward, self._sequences
 
-    def _run_alone(self, work: Work) -> Logits:
-        sequence = self._sequences[work.slot]
-        sequence.tokens += work.tokens
-        if not work.wanted:
+    def _run_alone(self, entry: BatchEntry) -> Logits:
+        sequence = self._sequences[entry.slot]
+        sequence.tokens += entry.tokens
+        if not entry.wanted:
             return np.empty((0, 0), np.float32)  # It is read with the rest of its prompt.
         unread = len(sequence.tokens) - sequence.read
         if sequence.cache is None or (unread - 1) * _PROMPT_SPEED > len(sequence.tokens):
             sequence.read, sequence.cache = 0, None
-            return self._read(sequence, len(sequence.tokens), work.wanted)
+            return self._read(sequence, len(sequence.tokens), entry.wanted)
         rows = [self._read(sequence, 1, 1) for _ in range(unread)]
-        return np.concatenate(rows[-work.wanted :])
+        return np.concatenate(rows[-entry.wanted :])
 
     def _read(self, sequence: _Sequence, count: int, wanted: int) -> Logits:
         tokens = sequence.tokens[sequence.read : sequence.read + count]

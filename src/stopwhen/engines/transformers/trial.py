@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from stopwhen.engines.local import Logits, Runner, Work
+from stopwhen.engines.local import BatchEntry, Logits, Runner
 from stopwhen.engines.transformers.batched import BatchedRunner
 from stopwhen.engines.transformers.forward import Forward
 from stopwhen.engines.transformers.separate import SeparateRunner
@@ -43,10 +43,12 @@ def _fault(model: Any, forward: Forward, kind: type[BatchedRunner | SeparateRunn
         if kind is BatchedRunner and not BatchedRunner.suits(forward):
             return "its cache holds more than keys and values"
         runner = kind(forward, 2, len(_TOKENS))
-        runner.run([Work(0, 0, _TOKENS[:10], 1), Work(1, 0, _TOKENS[:2], 1)])
-        runner.run([Work(0, 10, _TOKENS[10:11], 1), Work(1, 2, _TOKENS[2:3], 1)])
-        long, short = runner.run([Work(0, 11, _TOKENS[11:], 1), Work(1, 3, _TOKENS[3:4], 1)])
-        (resumed,) = runner.run([Work(1, 4, _TOKENS[4:7], 3)])
+        runner.run([BatchEntry(0, 0, _TOKENS[:10], 1), BatchEntry(1, 0, _TOKENS[:2], 1)])
+        runner.run([BatchEntry(0, 10, _TOKENS[10:11], 1), BatchEntry(1, 2, _TOKENS[2:3], 1)])
+        long, short = runner.run(
+            [BatchEntry(0, 11, _TOKENS[11:], 1), BatchEntry(1, 3, _TOKENS[3:4], 1)]
+        )
+        (resumed,) = runner.run([BatchEntry(1, 4, _TOKENS[4:7], 3)])
         found, expected = np.concatenate([long, short, resumed]), _plain(model)[[11, 3, 4, 5, 6]]
     except Exception as error:  # An architecture can fail in any way.
         return f"{type(error).__name__}: {error}"

@@ -1,4 +1,4 @@
-"""Convert a Llama-architecture safetensors checkpoint to GGUF, without torch."""
+"""The converter from Llama-architecture safetensors to GGUF. It needs no torch."""
 
 from stopwhen.models.convert.checkpoint import DESCRIPTION_FILES, Checkpoint
 

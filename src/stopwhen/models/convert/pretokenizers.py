@@ -1,4 +1,4 @@
-"""Match the way ``tokenizer.json`` cuts text into words with one that llama.cpp has built in.
+"""The pre-tokenizers that llama.cpp has built in, and which one a ``tokenizer.json`` describes.
 
 The match is exact, since a near miss gives a model that loads, runs and is quietly worse.
 """

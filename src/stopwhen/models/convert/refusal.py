@@ -1,5 +1,5 @@
-"""How the parts of the converter say that llama.cpp would not behave as the original does."""
+"""The error for a model that llama.cpp would not run as the original does."""
 
 
 class UnsupportedError(Exception):
-    """The message completes "MODEL cannot be converted: ..."."""
+    """A refusal to convert. The message completes "MODEL cannot be converted: ..."."""

@@ -1,4 +1,4 @@
-"""Copy the tensors from safetensors to GGUF, one at a time, quantizing on the way."""
+"""The tensor writer, which copies safetensors to GGUF one at a time, and quantizes them."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The link between a job on the step loop's thread and its reader on an event loop."""
+"""The stream that carries a job's steps from the step loop's thread to an event loop."""
 
 from __future__ import annotations
 
@@ -13,14 +13,14 @@ from stopwhen.engines.local.job import Job
 from stopwhen.engines.protocol import Step
 from stopwhen.errors import StopwhenError
 
-Parcel = list[Step] | StopwhenError
+Output = list[Step] | StopwhenError
 
 
-class Ticket:
-    """An async iterator over a job's steps, which also sets the job's pace.
+class JobStream:
+    """An async iterator over a job's steps, which applies back-pressure to the job.
 
     Asking for a step says that the earlier ones did not end the reply. The job may run one token
-    ahead of that word and no further. So rules are checked while the model works, a stop wastes a
+    ahead of that and no further. So rules are checked while the model works, a stop wastes a
     token at most, and a slow reader holds up nobody else.
 
     Attributes:
@@ -33,7 +33,7 @@ class Ticket:
         self.last_sent: float | None = None
         self._wake = wake
         self._loop = asyncio.get_running_loop()
-        self._parcels: asyncio.Queue[Parcel] = asyncio.Queue()
+        self._outputs: asyncio.Queue[Output] = asyncio.Queue()
         self._steps: list[Step] = []
         self._over = False
         self._sent = 0  # written only by the step loop
@@ -48,7 +48,7 @@ class Ticket:
         self.cancelled = True
         self._wake.set()
 
-    def __aiter__(self) -> Ticket:
+    def __aiter__(self) -> JobStream:
         return self
 
     async def __anext__(self) -> Step:
@@ -57,26 +57,26 @@ class Ticket:
                 raise StopAsyncIteration
             self._asked += 1
             self._wake.set()
-            parcel = await self._parcels.get()
-            if isinstance(parcel, StopwhenError):
-                raise parcel
-            self._steps = parcel[::-1]
-            self._over = parcel[-1].finish is not None
+            output = await self._outputs.get()
+            if isinstance(output, StopwhenError):
+                raise output
+            self._steps = output[::-1]
+            self._over = output[-1].finish is not None
         return self._steps.pop()
 
     @staticmethod
-    def send(parcels: Iterable[tuple[Ticket, Parcel]]) -> None:
+    def send(outputs: Iterable[tuple[JobStream, Output]]) -> None:
         """From the step loop, deliver the results of one pass with one wake-up of each reader."""
         by_loop, now = defaultdict(list), time.monotonic()
-        for ticket, parcel in parcels:
-            ticket._sent += 1
-            ticket.last_sent = now
-            by_loop[ticket._loop].append((ticket._parcels, parcel))
+        for stream, output in outputs:
+            stream._sent += 1
+            stream.last_sent = now
+            by_loop[stream._loop].append((stream._outputs, output))
         for loop, deliveries in by_loop.items():
             with contextlib.suppress(RuntimeError):  # The loop has closed, and its readers with it.
                 loop.call_soon_threadsafe(_deliver, deliveries)
 
 
-def _deliver(deliveries: list[tuple[asyncio.Queue[Parcel], Parcel]]) -> None:
-    for queue, parcel in deliveries:
-        queue.put_nowait(parcel)
+def _deliver(deliveries: list[tuple[asyncio.Queue[Output], Output]]) -> None:
+    for queue, output in deliveries:
+        queue.put_nowait(output)
