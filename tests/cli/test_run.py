@@ -11,10 +11,11 @@ from typer.testing import CliRunner
 import stopwhen as sw
 from benchmarks.servers import stopwhen_server
 from stopwhen.cli import build_app
+from stopwhen.engines import EngineOptions
 from stopwhen.params.catalogue import NAMES
 from tests.conftest import MODEL
 from tests.scripted import ScriptedEngine
-from tests.serving import eventually
+from tests.serving import eventually, serving
 
 
 def stopwhen(*arguments, **options):
@@ -64,6 +65,22 @@ def test_every_parameter_is_a_flag(run):
     shown = run("--help")[0].output
     missing = {name for name in NAMES if f"--{name.replace('_', '-')} " not in shown}
     assert missing == {"return_token_ids"}
+
+
+@pytest.mark.parametrize("command", ["run", "serve"])
+def test_every_engine_option_is_a_flag(command):
+    shown = CliRunner().invoke(build_app(), [command, "--help"]).output
+    assert all(f"--{name.replace('_', '-')} " in shown for name in EngineOptions.__annotations__)
+
+
+def test_a_batch_in_front_of_a_server_loads_no_local_engine(tmp_path, monkeypatch):
+    (tmp_path / "in.txt").write_text("Hi\n")
+    monkeypatch.setenv("PYTHONPROFILEIMPORTTIME", "1")
+    with serving(ScriptedEngine("abc")) as url:
+        files = ("--input", tmp_path / "in.txt", "--output", tmp_path / "out.jsonl")
+        imported = stopwhen("run", *files, "--engine", url, "--parallel", "2").stderr
+    assert json.loads((tmp_path / "out.jsonl").read_text())["text"] == "abc"
+    assert "stopwhen.engines.remote" in imported and "llama_cpp" not in imported
 
 
 def test_flags_become_parameters(run, tmp_path):

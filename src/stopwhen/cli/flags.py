@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-import functools
-import inspect
 import json
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Any
 
 import typer
 
+from stopwhen.cli.options import Command, with_flags
 from stopwhen.errors import RequestError
 from stopwhen.params.catalogue import schemas
 from stopwhen.params.spellings import ALIASES, GUIDED
@@ -28,26 +27,17 @@ _FROM_FILE = ("grammar", "guided_grammar", "guided_json")
 _SCALARS: dict[str, type] = {"integer": int, "number": float, "boolean": bool, "string": str}
 
 
-def with_parameter_flags(command: Callable[..., None]) -> Callable[..., None]:
-    """Replace a command's `**params` by the flags, of which it is passed those that were given."""
-    flags = list(_flags())
-    signature = inspect.signature(command)
-    own = [each for each in signature.parameters.values() if each.kind is not each.VAR_KEYWORD]
-
-    @functools.wraps(command)
-    def wrapper(**arguments: Any) -> None:
-        for flag in flags:
-            value = arguments.pop(flag.name)
-            if value is not None and value != []:
-                arguments[flag.name] = _convert(flag.name, value)
-        command(**arguments)
-
-    wrapper.__signature__ = signature.replace(parameters=own + flags)  # type: ignore[attr-defined]
-    wrapper.__annotations__ = {each.name: each.annotation for each in own + flags}
-    return wrapper
+def with_parameter_flags(command: Command) -> Command:
+    """Give a command a flag for each request parameter, gathered into its `flags`."""
+    return with_flags(command, "flags", dict(_flags()))
 
 
-def _flags() -> Iterator[inspect.Parameter]:
+def parameters_from(flags: Mapping[str, Any]) -> dict[str, Any]:
+    """The request parameters that some flags spell, with their JSON and files read."""
+    return {name: _convert(name, value) for name, value in flags.items()}
+
+
+def _flags() -> Iterator[tuple[str, tuple[Any, Any]]]:
     for name, schema in schemas().items():
         if name not in _LEFT_OUT:
             yield _flag(name, _kind(name), schema["description"])
@@ -58,7 +48,7 @@ def _flags() -> Iterator[inspect.Parameter]:
         yield _flag(alias, list[str] if alias == "guided_choice" else str, None)
 
 
-def _flag(name: str, kind: Any, meaning: str | None) -> inspect.Parameter:
+def _flag(name: str, kind: Any, meaning: str | None) -> tuple[str, tuple[Any, Any]]:
     spelling = "--" + name.replace("_", "-")
     option = typer.Option(
         f"{spelling}/--no-{spelling[2:]}" if kind is bool and name in _ON_BY_DEFAULT else spelling,
@@ -67,10 +57,7 @@ def _flag(name: str, kind: Any, meaning: str | None) -> inspect.Parameter:
         metavar="JSON" if kind is object else None,
         show_default=False,
     )
-    annotation = Annotated[(str if kind is object else kind) | None, option]  # type: ignore[valid-type]
-    return inspect.Parameter(
-        name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation
-    )
+    return name, (str if kind is object else kind, option)
 
 
 def _kind(name: str) -> Any:

@@ -2,14 +2,18 @@
 
 import sys
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from stopwhen.cli import options
 from stopwhen.rules import load_functions
 
+if TYPE_CHECKING:
+    from stopwhen.engines import EngineOptions
 
+
+@options.with_engine_flags
 def run(
     prompt: Annotated[
         str | None, typer.Argument(help="What to ask. - reads it from standard input.")
@@ -28,21 +32,16 @@ def run(
     ] = None,
     model: options.Model = None,
     engine: options.Engine = None,
-    parallel: options.Parallel = None,
-    context: options.Context = None,
-    threads: options.Threads = None,
-    chat_template: options.ChatTemplate = None,
-    tokenizer: options.Tokenizer = None,
-    dialect: options.Dialect = None,
-    engine_key: options.EngineKey = None,
-    engine_timeout: options.EngineTimeout = None,
-    **params: Any,
+    *,
+    engine_options: "EngineOptions",
+    flags: dict[str, Any],
 ) -> None:
     """Answer a prompt, or a file of prompts.
 
     Every request parameter is a flag. Repeat one for a list; give @FILE for a grammar or JSON.
     """
-    from stopwhen.engines.options import EngineOptions, template_source
+    from stopwhen.cli.flags import parameters_from
+    from stopwhen.engines.options import DEFAULT_PARALLEL, template_source
     from stopwhen.generation.async_llm import AsyncLLM
     from stopwhen.models import DEFAULT_MODEL
 
@@ -50,36 +49,26 @@ def run(
         raise typer.BadParameter("give either a prompt or --input")
     if (input is None) != (output is None):
         raise typer.BadParameter("--input and --output go together")
+    params = parameters_from(flags)
     named = load_functions(functions) if functions else {}
     if rules := [options.rule_json(text) for text in stop_when or ()]:
         params["stop_when"] = rules if len(rules) > 1 else rules[0]
     remote = "://" in (engine or "")
-    setup = EngineOptions(
-        # In front of a server, --parallel is only how many rows to send at once.
-        parallel=None if remote else parallel,
-        context=context,
-        threads=threads,
-        chat_template=chat_template,
-        tokenizer=tokenizer,
-        dialect=dialect,
-        engine_key=engine_key,
-        engine_timeout=engine_timeout,
-    )
+    parallel = engine_options.get("parallel")
 
     def open_llm() -> AsyncLLM:
-        return AsyncLLM(model, engine=engine, **setup)
+        return AsyncLLM(model, engine=engine, **engine_options)
 
     if input and output:
         from stopwhen.cli.batch import run_batch
-        from stopwhen.engines.local.sizes import DEFAULT_PARALLEL
 
         timed_here = "max_time" in params and not remote  # Such rows should not have to queue.
         settings = {
             "model": model if remote else model or DEFAULT_MODEL,
             "engine": engine,
-            "context": context,
-            "tokenizer": tokenizer,
-            "chat_template": template_source(setup),
+            "context": engine_options.get("context"),
+            "tokenizer": engine_options.get("tokenizer"),
+            "chat_template": template_source(engine_options),
         }
         status = run_batch(
             input,
@@ -96,6 +85,6 @@ def run(
     from stopwhen.cli.single import answer
 
     if not remote:
-        setup["parallel"] = parallel or min(max(params.get("n", 1), 1), 8)
+        engine_options["parallel"] = parallel or min(max(params.get("n", 1), 1), DEFAULT_PARALLEL)
     text = sys.stdin.read() if prompt == "-" else prompt or ""
     answer(text, open_llm, params, raw=raw, as_json=as_json, functions=named)

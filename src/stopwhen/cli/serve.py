@@ -2,7 +2,7 @@
 
 import logging
 from enum import Enum
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -12,12 +12,16 @@ from stopwhen.errors import RequestError
 from stopwhen.rules import load_functions
 from stopwhen.server.limits import MAX_QUEUE
 
+if TYPE_CHECKING:
+    from stopwhen.engines import EngineOptions
+
 
 class UnknownParams(str, Enum):
     refuse = "refuse"
     ignore = "ignore"
 
 
+@options.with_engine_flags
 def serve(
     model: Annotated[
         str | None,
@@ -46,17 +50,11 @@ def serve(
         int, option("max-queue", "Choices in hand, running or waiting, before a 429.", min=1)
     ] = MAX_QUEUE,
     engine: options.Engine = None,
-    parallel: options.Parallel = None,
-    context: options.Context = None,
-    threads: options.Threads = None,
-    chat_template: options.ChatTemplate = None,
-    tokenizer: options.Tokenizer = None,
-    dialect: options.Dialect = None,
-    engine_key: options.EngineKey = None,
-    engine_timeout: options.EngineTimeout = None,
+    *,
+    engine_options: "EngineOptions",
 ) -> None:
     """Serve a model to OpenAI clients. Each option can also be set as STOPWHEN_<NAME>."""
-    from stopwhen.engines import EngineOptions, open_engine
+    from stopwhen.engines import open_engine
     from stopwhen.server import listening
     from stopwhen.server.settings import Settings
 
@@ -73,15 +71,5 @@ def serve(
         cors=cors or (),
         max_queue=max_queue,
     )
-    setup = EngineOptions(
-        parallel=parallel,
-        context=context,
-        threads=threads,
-        chat_template=chat_template,
-        tokenizer=tokenizer,
-        dialect=dialect,
-        engine_key=engine_key,
-        engine_timeout=engine_timeout,
-    )
     with listening.bind(host, port) as claimed:
-        listening.serve(open_engine(model, engine, setup), settings, claimed)
+        listening.serve(open_engine(model, engine, engine_options), settings, claimed)

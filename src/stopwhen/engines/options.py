@@ -10,6 +10,9 @@ from typing_extensions import TypedDict
 
 from stopwhen.errors import ModelError, RequestError
 
+#: The slots of a local engine, unless `parallel` says otherwise.
+DEFAULT_PARALLEL = 8
+
 
 class EngineOptions(TypedDict, total=False):
     """The options of all engines. Each refuses those that it has no use for. None means unset."""

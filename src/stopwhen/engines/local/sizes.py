@@ -10,12 +10,11 @@ from typing import NamedTuple
 
 import psutil
 
-from stopwhen.engines.options import EngineOptions
+from stopwhen.engines.options import DEFAULT_PARALLEL, EngineOptions
 from stopwhen.errors import RequestError
 
 logger = logging.getLogger("stopwhen")
 
-DEFAULT_PARALLEL = 8
 DEFAULT_CONTEXT = 4096
 
 
