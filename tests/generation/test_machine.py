@@ -185,3 +185,23 @@ def test_a_model_from_before_a_fork_says_what_to_do():
             with pytest.raises(sw.EngineError, match="open it inside each worker"):
                 pool.apply_async(ask_in_the_child, ["Hi"]).get(120)
         assert llm.chat("Hi").text == "a"
+
+
+def ask_in_the_child_without_blocking(prompt):
+    return asyncio.run(_before_the_fork[0].chat(prompt)).text
+
+
+@pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+def test_so_does_an_async_model_in_this_process(llm):
+    _before_the_fork[:] = [llm._inner]
+    with multiprocessing.get_context("fork").Pool(1) as pool:
+        with pytest.raises(sw.EngineError, match="open it inside each worker"):
+            pool.apply_async(ask_in_the_child_without_blocking, ["Hi"]).get(120)
+
+
+def test_the_prompt_is_counted_when_time_runs_out_before_the_first_token(llm):
+    late = llm.chat("Hi", start="Well,", max_time=1e-9)
+    assert (late.text, late.finish_reason, late.usage.completion_tokens) == ("Well,", "length", 0)
+    assert (
+        late.usage.prompt_tokens == llm.chat("Hi", start="Well,", max_tokens=1).usage.prompt_tokens
+    )

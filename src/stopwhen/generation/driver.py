@@ -52,7 +52,9 @@ class Driver:
             with contextlib.suppress(asyncio.TimeoutError):
                 await asyncio.wait_for(self._generate(), arrived + seconds - time.monotonic())
             with contextlib.suppress(asyncio.TimeoutError):
-                await asyncio.wait_for(self._run_out_of_time(), _GRACE)
+                await asyncio.wait_for(self._carry_out(self.machine.cut_short()), _GRACE)
+            if self._prompt_info is None:
+                self._prompt_info = PromptInfo(await self._engine.count_prompt(self._request()))
         shift, chunk = self._echo(), self.machine.last_chunk()
         if (match := chunk.stopped_by) and shift:
             chunk.stopped_by = replace(match, start=match.start + shift, end=match.end + shift)
@@ -68,11 +70,6 @@ class Driver:
         while self.machine.phase is not Phase.ENDED:
             async with self._open_request:
                 await self._continue()
-
-    async def _run_out_of_time(self) -> None:
-        await self._carry_out(self.machine.cut_short())
-        if self._prompt_info is None:
-            self._prompt_info = PromptInfo(await self._engine.count_prompt(self._request()))
 
     async def _continue(self) -> None:
         """Make one request to the engine, and read it until a command ends it."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import os
 import threading
 import weakref
 from collections.abc import AsyncIterator, Callable, Sequence
@@ -17,7 +18,7 @@ from stopwhen.engines.local.sampler import DEFAULTS
 from stopwhen.engines.local.scheduler import Scheduler
 from stopwhen.engines.protocol import Engine, Request, Status, Step
 from stopwhen.engines.template import ChatTemplate
-from stopwhen.errors import EngineError
+from stopwhen.errors import EngineError, forked
 
 Result = TypeVar("Result")
 
@@ -51,6 +52,7 @@ class LocalEngine(Engine):
         self.slots = runner.slots
         self.scheduler = Scheduler(runner)
         self._model = model
+        self._process = os.getpid()
         self._workers = ThreadPoolExecutor(thread_name_prefix="stopwhen-prompts")
         # The step loop's thread would keep a model that was dropped without being closed.
         parts = (self.scheduler, self._workers, runner)
@@ -64,6 +66,11 @@ class LocalEngine(Engine):
             yield stream
         finally:
             self.scheduler.abort(stream)
+
+    async def count_prompt(self, request: Request) -> int:
+        prompts = self._model.prompts
+        tokens, _ = await self._in_thread(prompts.read, request, prompts.named_in(request.named))
+        return len(tokens)
 
     async def tokenize(
         self, text: str, *, add_special: bool = False, parse_special: bool = True
@@ -80,11 +87,13 @@ class LocalEngine(Engine):
         return self.scheduler.status()
 
     async def close(self) -> None:
-        if pending := self._open.detach():
+        if (pending := self._open.detach()) and os.getpid() == self._process:
             _, _, parts, _ = pending
             _free(*parts)
 
     async def _in_thread(self, work: Callable[..., Result], *arguments: Any) -> Result:
+        if os.getpid() != self._process:
+            raise forked()
         if not self._open.alive:
             raise EngineError("the engine is closed")
         return await asyncio.get_running_loop().run_in_executor(self._workers, work, *arguments)
