@@ -3,6 +3,7 @@ import signal
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from unittest.mock import Mock
 
 import httpx
 import pytest
@@ -11,6 +12,7 @@ from typer.testing import CliRunner
 import stopwhen as sw
 from benchmarks.servers import stopwhen_server
 from stopwhen.cli import build_app
+from stopwhen.cli.batch.ordered import map_in_order
 from stopwhen.engines import EngineOptions
 from stopwhen.params.catalogue import NAMES
 from tests.conftest import MODEL
@@ -81,6 +83,19 @@ def test_a_batch_in_front_of_a_server_loads_no_local_engine(tmp_path, monkeypatc
         imported = stopwhen("run", *files, "--engine", url, "--parallel", "2").stderr
     assert json.loads((tmp_path / "out.jsonl").read_text())["text"] == "abc"
     assert "stopwhen.engines.remote" in imported and "llama_cpp" not in imported
+
+
+@pytest.mark.parametrize(
+    ("flags", "rows"), [([], 12), (["--max-time", "99"], 6), (["--max-time", "99", "--n", "2"], 3)]
+)
+def test_a_batch_starts_as_many_rows_as_suit_the_engine(run, tmp_path, monkeypatch, flags, rows):
+    monkeypatch.setattr(ScriptedEngine, "concurrency", 12)
+    monkeypatch.setattr(ScriptedEngine, "slots", 6)
+    spy = Mock(wraps=map_in_order)
+    monkeypatch.setattr("stopwhen.cli.batch.run.map_in_order", spy)
+    (tmp_path / "in.txt").write_text("Hi\n")
+    result, _ = run("--input", f"{tmp_path}/in.txt", "--output", f"{tmp_path}/out.jsonl", *flags)
+    assert (result.exit_code, spy.call_args.args[-1]) == (0, rows)
 
 
 def test_flags_become_parameters(run, tmp_path):

@@ -54,7 +54,6 @@ def run(
     if rules := [options.rule_json(text) for text in stop_when or ()]:
         params["stop_when"] = rules if len(rules) > 1 else rules[0]
     remote = "://" in (engine or "")
-    parallel = engine_options.get("parallel")
 
     def open_llm() -> AsyncLLM:
         return AsyncLLM(model, engine=engine, **engine_options)
@@ -62,7 +61,6 @@ def run(
     if input and output:
         from stopwhen.cli.batch import run_batch
 
-        timed_here = "max_time" in params and not remote  # Such rows should not have to queue.
         settings = {
             "model": model if remote else model or DEFAULT_MODEL,
             "engine": engine,
@@ -77,7 +75,6 @@ def run(
             settings={name: value for name, value in settings.items() if value},
             params=params,
             raw=raw,
-            concurrency=parallel or DEFAULT_PARALLEL * (1 if timed_here else 2),
             functions=named,
         )
         raise typer.Exit(status)
@@ -85,6 +82,6 @@ def run(
     from stopwhen.cli.single import answer
 
     if not remote:
-        engine_options["parallel"] = parallel or min(max(params.get("n", 1), 1), DEFAULT_PARALLEL)
+        engine_options.setdefault("parallel", min(max(params.get("n", 1), 1), DEFAULT_PARALLEL))
     text = sys.stdin.read() if prompt == "-" else prompt or ""
     answer(text, open_llm, params, raw=raw, as_json=as_json, functions=named)

@@ -35,7 +35,7 @@ def run_batch(
     settings: Mapping[str, object],
     params: Mapping[str, object],
     raw: bool,
-    concurrency: int,
+    concurrency: int | None = None,
     functions: Functions | None = None,
 ) -> int:
     """Answer the rows of ``input`` that ``output`` has no reply for yet.
@@ -48,7 +48,7 @@ def run_batch(
             line, and a resumed run has to have the same.
         params: Parameters for every row, as JSON values. These too have to stay the same.
         raw: Whether to complete the prompts, rather than chat.
-        concurrency: How many rows to run at once.
+        concurrency: How many rows to run at once, if not as many as suit the engine.
         functions: The stop functions that rules may name.
 
     Returns:
@@ -57,7 +57,7 @@ def run_batch(
     Raises:
         StopwhenError: A file or a parameter cannot be used, or the model cannot be loaded.
     """
-    if concurrency < 1:
+    if concurrency is not None and concurrency < 1:
         raise RequestError("must be at least 1", param="concurrency")
     if input.exists() and output.exists() and input.samefile(output):
         raise FileError(f"{output} is the input; give the results a file of their own")
@@ -71,7 +71,9 @@ def run_batch(
                 results = run.resume(output)
                 if run.tally.rows < len(rows):
                     # Loading blocks, so inside the event loop it would be deaf to Ctrl-C.
-                    asyncio.run(run.finish(results, open_llm(), concurrency))
+                    llm = open_llm()
+                    width = concurrency or llm._rows_at_once(defaults.under({}))
+                    asyncio.run(run.finish(results, llm, width))
         except KeyboardInterrupt:
             screen.say("Interrupted. The same command resumes the run.")
             return _INTERRUPTED
