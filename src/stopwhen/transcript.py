@@ -94,18 +94,19 @@ class Transcript:
 
         A token without text, such as the first half of a character, waits for the next.
         """
-        entries = self._entries
         ids: list[int] = []
         logprobs: list[Logprob] = []
-        for index in range(self._taken, len(entries)):
-            if offset is not None and entries[index].end > offset:
-                break
-            if offset is None or entries[index].start < entries[index].end:
-                for entry in entries[self._taken : index + 1]:
-                    ids += entry.ids
-                    logprobs += entry.logprobs
-                    entry.logprobs = ()
-                self._taken = index + 1
+        entries, index = self._entries, self._taken
+        while index < len(entries) and (offset is None or entries[index].end <= offset):
+            index += 1
+        if offset is not None:
+            while index > self._taken and entries[index - 1].start == entries[index - 1].end:
+                index -= 1
+        for entry in entries[self._taken : index]:
+            ids += entry.ids
+            logprobs += entry.logprobs
+            entry.logprobs = ()  # A long stream need not keep them.
+        self._taken = index
         return ids, logprobs
 
     def boundary(self, offset: int) -> int:

@@ -62,6 +62,8 @@ class Reader:
         offset: Where in the transcript the first piece begins.
 
     Attributes:
+        part: The part that is being read.
+        closed: Whether it has ended.
         hit: The match that ended the reply.
         stopped_by: Its report; or else that of a match which only the beginning of a call settled,
             and which ended the text ahead of the call but not the reply.
@@ -91,6 +93,7 @@ class Reader:
         self._safe = dict.fromkeys(get_args(Part), "")
         # Matchers cannot unread, so going back means reading again what is kept.
         self._inputs = [_Input()] if can_recover(rule) else None
+        self._replaying: set[tuple[int, int]] | None = None
         self._rewinds = 0
         self.source: object = None
         self._reset()
@@ -105,13 +108,10 @@ class Reader:
 
     def _open(self, buffer: Buffer) -> None:
         self._buffer = buffer
+        self.part = buffer.part
         self._released = buffer.forced
         self.closed = False
         self._shift = self._returned[buffer.part] - (0 if self._returned_start else buffer.forced)
-
-    @property
-    def part(self) -> Part:
-        return self._buffer.part
 
     @property
     def finish_reason(self) -> FinishReason | None:
@@ -127,7 +127,7 @@ class Reader:
     def safe_offset(self) -> int:
         """Where in the transcript the text ends that can no longer be cut."""
         held = self._buffer.total - self._released
-        return self._text_end - held if held and self._buffer.part != "tool_call" else self.offset
+        return self._text_end - held if held and self.part != "tool_call" else self.offset
 
     @property
     def can_retry(self) -> bool:
@@ -150,7 +150,7 @@ class Reader:
                 yield from self.read((), token_ids, logprobs)
                 token_ids, logprobs = (), None
             part = _PARTS.get(kind)
-            if part and (part != self._buffer.part or self.closed):
+            if part and (part != self.part or self.closed):
                 yield from self._enter(part)
             if self.hit:
                 return
@@ -164,10 +164,13 @@ class Reader:
             self._text_end = self.offset
             self.push(text, token_ids, logprobs)
             token_ids, logprobs = (), None
-            yield from self._read_on()
+            while query := self.advance():
+                yield query
+            self._collect()
         if token_ids != () and not (self.hit or self.closed):
             self.push("", token_ids, logprobs)
-            yield from self._read_on()
+            yield from iter(self.advance, None)
+            self._collect()
 
     def finish(self) -> Iterator[Query]:
         """End the present part, which may settle a match. A stop that could be retried stands."""
@@ -175,7 +178,8 @@ class Reader:
             self._safe[self.part] += self.release()
         elif not self.closed:
             self.close()
-            yield from self._read_on()
+            yield from iter(self.advance, None)
+            self._collect()
 
     def take(self, part: Part) -> str:
         """Hand over the text of a part that has become safe to send."""
@@ -250,14 +254,18 @@ class Reader:
 
     def advance(self) -> Query | None:
         """Read on, until all is read, a rule fires or a function or an expression is due."""
-        check = self._next_check()
-        if check is None:
-            return None
-        output = check.output()
-        output.prompt, output.source = self._prompt, self.source
-        output.seconds = time.monotonic() - self._began
-        may_block = partial(check.rule.may_block, output)
-        return Query(partial(check.test, output), may_block, partial(self._answer, check))
+        buffer = self._buffer
+        while (found := self._tracker.advance()) is None:
+            if buffer.length < buffer.total:
+                buffer.reveal()
+            elif self.closed and not buffer.closed:
+                buffer.closed = True
+            else:
+                return None
+        if isinstance(found, Question):
+            return self._query(found.asker)
+        self.hit, self.stopped_by = found, self._report(found)
+        return None
 
     def release(self) -> str:
         """The text of the present part that has become safe to send."""
@@ -278,12 +286,10 @@ class Reader:
         buffer = self._buffer
         return buffer.read(0 if self._returned_start else buffer.forced, buffer.total)
 
-    def _read_on(self) -> Iterator[Query]:
-        while query := self.advance():
-            yield query
+    def _collect(self) -> None:
         # Text before the cut may belong to another rule's match once the reply has gone back.
         if not (self.hit and self.can_retry):
-            self._safe[self._buffer.part] += self.release()
+            self._safe[self.part] += self.release()
 
     def _enter(self, part: Part) -> Iterator[Query]:
         if not self.hit:
@@ -301,28 +307,25 @@ class Reader:
         if self._inputs:
             self._inputs.append(_Input(part=part))
 
-    def _next_check(self) -> CheckTracker | None:
-        buffer = self._buffer
-        while (found := self._tracker.advance()) is None:
-            if buffer.length < buffer.total:
-                buffer.reveal()
-            elif self.closed and not buffer.closed:
-                buffer.closed = True
-            else:
-                return None
-        if isinstance(found, Question):
-            return found.asker
-        self.hit, self.stopped_by = found, self._report(found)
-        return None
+    def _query(self, check: CheckTracker) -> Query:
+        if (known := self._replaying) is not None:
+            return Query(lambda: check.subject in known, lambda: False, check.answer)
+        output = check.output()
+        output.prompt, output.source = self._prompt, self.source
+        output.seconds = time.monotonic() - self._began
 
-    def _answer(self, check: CheckTracker, verdict: bool) -> None:
-        if verdict and self._inputs:  # It may have advanced `&`, `.then` or a count.
-            self._inputs[-1].affirmed.add(check.subject)
-        check.answer(verdict)
+        def answer(verdict: bool) -> None:
+            if verdict and self._inputs:  # It may have advanced `&`, `.then` or a count.
+                self._inputs[-1].affirmed.add(check.subject)
+            check.answer(verdict)
+
+        return Query(partial(check.test, output), partial(check.rule.may_block, output), answer)
 
     def _replay(self, given: _Input) -> None:
-        while check := self._next_check():
-            check.answer(check.subject in given.affirmed)
+        self._replaying = given.affirmed
+        while query := self.advance():
+            query.run()
+        self._replaying = None
 
     def _report(self, hit: Hit) -> StoppedBy:
         buffer, rule = self._buffer, hit.leaf.rule
