@@ -23,6 +23,7 @@ AREAS = {
     "generation": "Replies",
     "formats": "Thinking and tool calls",
     "engines.local": "Local engines",
+    "engines": "Remote servers and Triton as engines",
     "cli": "Files and batch runs",
 }
 

@@ -52,6 +52,11 @@ class EngineError(StopwhenError):
     status = 503
 
 
+def unsupported(param: str, message: str) -> RequestError:
+    """The error for a parameter that the engine, or its model, cannot honour."""
+    return RequestError(message, param=param, code="unsupported_parameter")
+
+
 def forked() -> EngineError:
     """The error for a model whose threads were left behind in the parent process."""
     return EngineError(

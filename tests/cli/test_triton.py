@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from stopwhen.integrations.triton.repository import Model
+from stopwhen.integrations.triton.repository import ModelFolder
 from tests.integrations.triton.stand_ins.deployment import CLASSIC, deployed
 from tests.integrations.triton.stand_ins.repository import Layout, write_repository
 
@@ -28,7 +28,7 @@ def test_install_writes_its_options_into_the_model_and_says_what_is_next(tmp_pat
     assert "does not pass replies through postprocessing" in done.stderr
 
     folder = tmp_path / "models" / "guard"
-    parameters = Model(folder).parameters
+    parameters = ModelFolder(folder).parameters
     assert parameters["stop_when"] == rule
     assert (folder / parameters["functions"]).read_text() == FUNCTIONS
     assert "count: 8" in (folder / "config.pbtxt").read_text()

@@ -8,7 +8,7 @@ from types import SimpleNamespace
 from stopwhen.engines.local.engine import SUPPORTS
 from stopwhen.engines.remote.dialects import DIALECTS
 from stopwhen.engines.transformers import SUPPORTED
-from stopwhen.engines.triton.sampling import supported
+from stopwhen.engines.triton.inputs import supported
 from stopwhen.generation.support import ON_EVERY_ENGINE, WITH_A_TEMPLATE
 from stopwhen.params.catalogue import NAMES
 

@@ -20,9 +20,9 @@ def open_engine(model: str | None, engine: str | None, options: EngineOptions) -
 
         return transformers.load(model, options)
     if engine.startswith(("http://", "https://")):
-        from stopwhen.engines import remote
+        from stopwhen.engines.remote.engine import RemoteEngine
 
-        return remote.connect(engine, model, options)
+        return RemoteEngine(engine, model, options)
     if engine.startswith("triton://"):
         from stopwhen.engines import triton
 

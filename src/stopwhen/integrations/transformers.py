@@ -7,9 +7,11 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
+from stopwhen.detokenizer import WindowDetokenizer
 from stopwhen.errors import RequestError, StopwhenError
 from stopwhen.rules import Output, Rule, RuleLike, StoppedBy, Watcher, function, parsing
 from stopwhen.rules.base import Options
+from stopwhen.transcript import Transcript
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -17,9 +19,6 @@ if TYPE_CHECKING:
 __all__ = ["Reply", "StopWhen", "from_criteria"]
 
 logger = logging.getLogger("stopwhen")
-
-#: A character has at most four bytes, so it is spread over at most this many tokens.
-_CHARACTER_TOKENS = 4
 
 
 @dataclass(frozen=True)
@@ -75,7 +74,7 @@ class StopWhen:
         self._prompt_length = prompt_length
         self._rows: list[_Row] = []
         self._seen: Any = None
-        self._finished = False
+        self._replies: list[Reply] = []
 
         # As on stopwhen's engines, a special token has no text unless a rule spells it out.
         spelt = "\0".join(self._rule.literals())
@@ -96,15 +95,15 @@ class StopWhen:
                 # tokenizer's own choice, as with Llama 3.
                 row.padded = token in self._padding or (row.padded and token in self._hidden)
                 if not (row.done or row.padded):
-                    row.read(token)
+                    row.read(token, hidden=token in self._hidden)
         return input_ids.new_tensor([row.done for row in self._rows]).bool()
 
     def replies(self) -> list[Reply]:
         """Each row's reply, once `generate` has returned. The end of a row can settle a match."""
         if self._seen is None:
             raise RequestError("nothing was generated; pass this to generate(stopping_criteria=[])")
-        self._finished = True
-        return [row.finish() for row in self._rows]
+        self._replies = self._replies or [row.finish() for row in self._rows]
+        return list(self._replies)
 
     def _begin(self, input_ids: Any) -> int:
         width: int = input_ids.shape[1]
@@ -113,18 +112,20 @@ class StopWhen:
             raise RequestError(f"is {known}, but a row has {width} tokens", param="prompt_length")
         for prompt in input_ids[:, :known].tolist():
             shown = [token for token in prompt if token not in self._hidden]
-            decoder = _Decoder(self._tokenizer, self._hidden, shown)
-            text = decoder.spell(shown)
+            text = self._decode(shown)
             watcher = Watcher(
                 self._rule, start=self._start, min_tokens=self._min_tokens, prompt=text
             )
-            self._rows.append(_Row(watcher, decoder, self._start))
+            self._rows.append(_Row(watcher, WindowDetokenizer(self._decode, shown), self._start))
         return known
+
+    def _decode(self, tokens: list[int]) -> str:
+        return str(self._tokenizer.decode(tokens, clean_up_tokenization_spaces=False))
 
     def _check_sequel(self, input_ids: Any) -> int:
         known: int = self._seen.shape[1]
         added = input_ids.shape[1] - known
-        if self._finished or added < 1 or not input_ids[:, :known].equal(self._seen):
+        if self._replies or added < 1 or not input_ids[:, :known].equal(self._seen):
             raise RequestError(
                 "these rows do not continue the last ones. Make a new StopWhen for each call of "
                 "generate, and do not use beam search, which reorders them"
@@ -159,31 +160,31 @@ def from_criteria(
 class _Row:
     """One reply, as it is generated."""
 
-    def __init__(self, watcher: Watcher, decoder: _Decoder, start: str) -> None:
+    def __init__(self, watcher: Watcher, detokenizer: WindowDetokenizer, start: str) -> None:
         self.padded = False  # whether the last token was padding or an end token
         self._watcher = watcher
-        self._decoder = decoder
+        self._detokenizer = detokenizer
+        self._transcript = Transcript()
+        self._transcript.append(start)
         self._kept = [start]
-        self._length = len(start)
-        self._tokens: list[tuple[int, int]] = []  # each id, and where its text begins
         self._error: StopwhenError | None = None
 
     @property
     def done(self) -> bool:
         return bool(self._watcher.stopped_by or self._error)
 
-    def read(self, token: int) -> None:
-        piece = self._decoder.feed(token)
-        self._tokens.append((token, self._length))
-        self._length += len(piece)
+    def read(self, token: int, *, hidden: bool) -> None:
+        piece = "" if hidden else self._detokenizer.feed(token)
+        self._transcript.append(piece, [token])
         self._keep(lambda: self._watcher.feed(piece, [token]))
 
     def finish(self) -> Reply:
         if not self.done:
             self._keep(self._watcher.finish)
         text = self._error.text if self._error else "".join(self._kept)
-        is_whole = len(text) == self._length
-        tokens = [token for token, begins in self._tokens if is_whole or begins < len(text)]
+        if len(text) < self._transcript.length:
+            self._transcript.truncate(len(text))
+        tokens, _ = self._transcript.take()
         return Reply(text, tokens, self._watcher.stopped_by, self._error)
 
     def _keep(self, release: Callable[[], str]) -> None:
@@ -192,40 +193,3 @@ class _Row:
         except StopwhenError as error:
             logger.warning("a reply ended in an error: %s", error)
             self._error = error
-
-
-class _Decoder:
-    """Turns tokens into whole characters, through `decode` alone, so that any tokenizer will do.
-
-    A token's text depends on the one before, which decides a leading space. So new tokens are
-    decoded in a window that begins a little earlier, and on a whole character.
-    """
-
-    def __init__(self, tokenizer: Any, hidden: set[int], prompt: list[int]) -> None:
-        self._tokenizer = tokenizer
-        self._hidden = hidden
-        tails = (prompt[-count:] for count in range(1, _CHARACTER_TOKENS + 1))
-        self._context = next((tail for tail in tails if "\ufffd" not in self.spell(tail)), [])
-        self._pending: list[int] = []
-        self._given = len(self.spell(self._context))  # characters of the window
-        self._silent = 0
-
-    def spell(self, tokens: list[int]) -> str:
-        return str(self._tokenizer.decode(tokens, clean_up_tokenization_spaces=False))
-
-    def feed(self, token: int) -> str:
-        if token in self._hidden:
-            return ""
-        self._pending.append(token)
-        text = self.spell(self._context + self._pending)
-        # U+FFFD at the end is half a character, until it has lasted too long for that.
-        whole = text.rstrip("\ufffd")
-        self._silent = 0 if len(whole) > self._given else self._silent + 1
-        if whole != text and self._silent < _CHARACTER_TOKENS:
-            piece = whole[self._given :]
-            self._given += len(piece)
-            return piece
-        piece = text[self._given :]
-        self._context, self._pending, self._silent = self._pending, [], 0
-        self._given = len(self.spell(self._context))
-        return piece

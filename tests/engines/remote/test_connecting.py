@@ -11,7 +11,7 @@ import warnings
 import pytest
 
 import stopwhen as sw
-from stopwhen.engines.remote.address import Address
+from stopwhen.engines.remote.client import Address
 from tests.engines.contract import engine_of
 from tests.engines.remote.upstream import DIE, Answer, refusal, says, scripted, text
 

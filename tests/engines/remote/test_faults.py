@@ -3,14 +3,14 @@
 import pytest
 
 import stopwhen as sw
-from stopwhen.engines.remote import client, events, exchange
-from stopwhen.engines.remote.limits import MAX_RETRIES
+from stopwhen.engines.limits import MAX_RETRIES
+from stopwhen.engines.remote import client, engine, events
 from tests.engines.remote.upstream import DIE, DONE, HANG, Answer, delta, refusal, says, text
 
 
 @pytest.fixture(autouse=True)
 def no_pauses(monkeypatch):
-    monkeypatch.setattr(exchange, "_FIRST_PAUSE_SECONDS", 0)
+    monkeypatch.setattr(engine, "_FIRST_PAUSE_SECONDS", 0)
 
 
 def failure_of(llm, **params):

@@ -10,8 +10,8 @@ import jsonschema
 import llama_cpp
 import pytest
 
+from stopwhen.engines.remote.body import grammar_fields
 from stopwhen.engines.remote.dialects import DIALECTS
-from stopwhen.engines.remote.grammars import grammar_fields, resumed_fields
 from stopwhen.errors import RequestError
 from stopwhen.grammar import Choice, Gbnf, JsonSchema, Regex
 from tests.grammar.test_differential import oracle_allows, random_grammar
@@ -32,7 +32,7 @@ ORDER = {
 
 
 def rest_of(grammar, start, owed=""):
-    return resumed_fields(grammar, LLAMA, start, owed)["grammar"]
+    return grammar_fields(grammar, LLAMA, {}, start, owed)["grammar"]
 
 
 @contextmanager
@@ -177,4 +177,4 @@ def test_a_value_of_any_type_is_not_narrowed_to_scalars_after_a_start(connect, f
 def test_a_start_with_a_long_run_of_spaces_is_refused_without_stalling():
     grammar = JsonSchema({"type": "array", "items": {"type": "integer"}})
     with pytest.raises(RequestError, match="not a beginning"):
-        resumed_fields(grammar, DIALECTS["vllm"], "[1" + " " * 500_000, "")
+        grammar_fields(grammar, DIALECTS["vllm"], {}, "[1" + " " * 500_000, "")

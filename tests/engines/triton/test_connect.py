@@ -7,7 +7,7 @@ import pytest
 
 import stopwhen as sw
 from stopwhen.engines import triton
-from stopwhen.engines.triton.tokenizer import Tokenizer
+from stopwhen.engines.triton.tokenizer import HubTokenizer
 from tests.integrations.triton.stand_ins import vocabularies
 
 
@@ -43,10 +43,13 @@ def test_a_server_that_is_down_is_named_and_another_engines_option_is_refused(ex
 
 def test_the_template_is_found_in_each_place_that_transformers_puts_it(extra, tmp_path):
     folder = vocabularies.sentencepiece(tmp_path)
-    assert (Tokenizer(str(folder)).chat_template, Tokenizer(str(folder)).context) == (None, 4096)
+    assert (HubTokenizer(str(folder)).chat_template, HubTokenizer(str(folder)).context) == (
+        None,
+        4096,
+    )
     named = [{"name": "tool_use", "template": "B"}, {"name": "default", "template": "A"}]
     for template in ("A", named):
         (folder / "tokenizer_config.json").write_text(json.dumps({"chat_template": template}))
-        assert Tokenizer(str(folder)).chat_template == "A"
+        assert HubTokenizer(str(folder)).chat_template == "A"
     (folder / "chat_template.jinja").write_text("C")
-    assert Tokenizer(str(folder / "tokenizer.json")).chat_template == "C"
+    assert HubTokenizer(str(folder / "tokenizer.json")).chat_template == "C"

@@ -62,7 +62,7 @@ class WrapperContract(TritonContract):
         from stopwhen.engines.triton import engine
 
         def choose(catalogue, name, source):
-            return catalogue.choose(name), engine.Tokenizer(source)
+            return catalogue.choose(name), engine.HubTokenizer(source)
 
         with mock.patch.object(engine, "_choose", choose):
             return super().connect()

@@ -7,8 +7,8 @@ import pytest
 
 from stopwhen.errors import StopwhenError
 from stopwhen.integrations.triton.install import install
-from stopwhen.integrations.triton.repository import Model
-from stopwhen.integrations.triton.wiring import Wiring
+from stopwhen.integrations.triton.repository import ModelFolder
+from stopwhen.integrations.triton.settings import Wiring
 from tests.integrations.triton.stand_ins.repository import Layout, write_repository
 
 
@@ -41,8 +41,8 @@ def test_it_adds_one_folder_and_overwrites_nothing(models):
 
 def test_it_has_the_tensors_of_both_wrappers_and_two_more(models):
     install(models, stop_when='{"type": "regex", "pattern": "\\\\d+"}')
-    ours = Model(models / "stopwhen")
-    for wrapper in map(Model, (models / "ensemble", models / "tensorrt_llm_bls")):
+    ours = ModelFolder(models / "stopwhen")
+    for wrapper in map(ModelFolder, (models / "ensemble", models / "tensorrt_llm_bls")):
         assert wrapper.inputs.items() <= ours.inputs.items()
         assert wrapper.outputs.items() <= ours.outputs.items()
     assert "stop_when" in ours.inputs and "stopped_by" in ours.outputs and ours.decoupled
@@ -60,7 +60,7 @@ def test_a_customized_ensemble_is_followed(models):
     install(models)
     wiring = Wiring.load(models / "stopwhen" / "1")
     assert (wiring.preprocessing, wiring.to_preprocessing["SYSTEM"]) == ("prepare", "system_prompt")
-    assert "system_prompt" in Model(models / "stopwhen").inputs
+    assert "system_prompt" in ModelFolder(models / "stopwhen").inputs
 
 
 def test_a_step_before_preprocessing_is_not_skipped_in_silence(models):
@@ -117,7 +117,7 @@ def test_a_tokenizer_must_be_given_if_no_config_has_one(tmp_path):
     with pytest.raises(StopwhenError, match="--tokenizer"):
         install(tmp_path)
     install(tmp_path, tokenizer="/tokenizer")
-    assert Model(tmp_path / "stopwhen").parameters["tokenizer_dir"] == "/tokenizer"
+    assert ModelFolder(tmp_path / "stopwhen").parameters["tokenizer_dir"] == "/tokenizer"
 
 
 def test_installing_needs_only_the_standard_library():

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import codecs
 from dataclasses import replace
 
 import numpy as np
 
+from stopwhen.detokenizer import Detokenizer
 from stopwhen.engines.local.bias import Bias
 from stopwhen.engines.local.model import Model
 from stopwhen.engines.local.runner import Logits
@@ -56,7 +56,7 @@ class Job:
         self._max_tokens = params.get("max_tokens", model.context)
         self._context = model.context
         self._generated = 0
-        self._decoder = codecs.getincrementaldecoder("utf-8")(errors="replace")
+        self._detokenizer = Detokenizer(self._pieces)
 
         if request.echo:
             self._echo(model, self.tokens[: len(self.tokens) - covering])
@@ -134,7 +134,7 @@ class Job:
         return steps
 
     def _take(self, token: int, scores: Logits | None) -> list[Step]:
-        piece = self._pieces[token]
+        piece, healed = self._pieces[token], len(self._owed)
         is_new = not self._owed or len(piece) > len(self._owed)
         ending = is_new and (token in self._end_ids or token in self._stop_ids)
         self.tokens.append(token)
@@ -157,7 +157,7 @@ class Job:
             shown = token not in self._hidden
         step = Step(tokens=1, is_end_token=ending and token not in self._stop_ids)
         if shown or not ending:
-            step.text = self._decoder.decode(piece) if shown else ""
+            step.text = self._detokenizer.feed(token, healed) if shown else ""
             step.token_ids = (token,)
             if scores is not None:
                 step.logprobs = (self._score(token, piece if shown else b"", scores),)

@@ -1,4 +1,4 @@
-"""A request's parameters, as the fields that one kind of server takes."""
+"""Translates a request's parameters and grammar into the fields of one kind of server."""
 
 from __future__ import annotations
 
@@ -7,10 +7,11 @@ import reprlib
 from collections.abc import Mapping
 from typing import Any
 
+from stopwhen.engines.grammars import gbnf_after, gbnf_of, refuse_skipped_keywords
 from stopwhen.engines.protocol import Conversation, Request
 from stopwhen.engines.remote.dialects import ANY_SUPPORTS, Dialect, Fields
-from stopwhen.engines.remote.faults import unsupported
-from stopwhen.errors import RequestError
+from stopwhen.errors import RequestError, unsupported
+from stopwhen.grammar import Gbnf, Grammar, JsonSchema, Regex
 from stopwhen.params import is_neutral
 from stopwhen.params.catalogue import is_chat_only
 
@@ -19,7 +20,7 @@ _CONTROL = re.compile(r"<[|｜][^|｜<>\s]{1,64}[|｜]>|</?s>|<(?:end|start)_of_
 _LOOK_BACK = ("repeat_last_n", "dry_penalty_last_n")
 
 
-def body_of(request: Request, dialect: Dialect, context: int | None) -> dict[str, Any]:
+def parameter_fields(request: Request, dialect: Dialect, context: int | None) -> dict[str, Any]:
     """Every field but those of the model, the prompt, the grammar and the length."""
     chat = isinstance(request.prompt, Conversation)
     params: dict[str, Any] = dict(request.params)
@@ -44,6 +45,43 @@ def body_of(request: Request, dialect: Dialect, context: int | None) -> dict[str
     if controls and dialect.revealing:
         body |= dialect.revealing(list(dict.fromkeys(controls)))
     return body
+
+
+def grammar_fields(
+    grammar: Grammar, dialect: Dialect, asked: Fields, start: str = "", owed: str = ""
+) -> Fields:
+    """The fields for what a grammar allows after `start`, of which `owed` is yet to be written.
+
+    Args:
+        asked: The client's own `response_format`.
+    """
+    if (start or owed) and not dialect.is_stopwhen:
+        if dialect.gbnf is None:
+            fault = f"{dialect.title} cannot resume {grammar.param} after a forced start"
+            raise unsupported("start", fault)
+        return dialect.gbnf(gbnf_after(grammar, start, owed, dialect.title))
+    match grammar:
+        case JsonSchema():
+            if dialect.skips_keywords:
+                refuse_skipped_keywords(grammar, dialect.title, llama_cpp=True)
+            schema = {} if grammar.schema is True else grammar.schema
+            if dialect.schema:
+                return dialect.schema(schema)
+            return {"response_format": _response_format(schema, asked)}
+        case Regex() if dialect.regex:
+            return dialect.regex(grammar.pattern)
+        case _ if dialect.gbnf:
+            return dialect.gbnf(grammar.text if isinstance(grammar, Gbnf) else gbnf_of(grammar))
+    raise unsupported(grammar.param, f"{dialect.title} takes no grammar but a JSON Schema")
+
+
+def _response_format(schema: object, asked: Mapping[str, Any]) -> Fields:
+    if schema == {"type": "object"}:
+        return {"type": "json_object"}
+    wrapper = asked.get("json_schema")
+    if not isinstance(wrapper, Mapping):
+        wrapper = {"strict": True}  # Without that, OpenAI takes a schema as advice.
+    return {"type": "json_schema", "json_schema": {"name": "reply", **wrapper, "schema": schema}}
 
 
 def _refuse_chat_only(request: Request, dialect: Dialect) -> None:

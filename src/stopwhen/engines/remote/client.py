@@ -1,23 +1,24 @@
-"""HTTP to one server. Every way in which that can fail comes out as a `StopwhenError`."""
+"""The HTTP client of one server. Every way in which it can fail comes out as a `StopwhenError`."""
 
 from __future__ import annotations
 
 import asyncio
 import base64
 import json
+import re
 from collections.abc import AsyncGenerator, Iterator
 from contextlib import contextmanager, suppress
-from typing import Any
+from dataclasses import dataclass, field
+from typing import Any, NoReturn
 from urllib.parse import parse_qsl, unquote, urlsplit
 from urllib.request import getproxies, proxy_bypass
 
 import aiohttp
 from pydantic_core import from_json
 
-from stopwhen.engines.remote.address import Address
+from stopwhen.engines.limits import MAX_ANSWER_BYTES
 from stopwhen.engines.remote.events import EventParser
 from stopwhen.engines.remote.faults import SHORTEST_KEY, UNAVAILABLE, Faults
-from stopwhen.engines.remote.limits import MAX_ANSWER_BYTES
 from stopwhen.errors import EngineError, RequestError
 
 _CONNECT_SECONDS = 10
@@ -25,6 +26,46 @@ _CONNECT_SECONDS = 10
 _LINGER_SECONDS = 0.05
 #: What may wait for a slow reader, in each stream, before the server is made to wait instead.
 _BUFFER_BYTES = 2**14
+_ROUTE = re.compile(r"/(chat/completions|completions|models)$")
+_VERSION = re.compile(r"/v\d\w*(/|$)")
+
+
+@dataclass(frozen=True)
+class Address:
+    """A server's address, with the parts that may be secret kept out of what is shown.
+
+    Attributes:
+        root: Where the routes that are not OpenAI's begin, such as `/tokenize`.
+        api: Where OpenAI's routes begin.
+        query: What goes after the `?` of every request.
+        login: The `user:password` of the address, still quoted.
+    """
+
+    root: str
+    api: str
+    query: str = field(default="", repr=False)
+    login: str = field(default="", repr=False)
+
+    @classmethod
+    def parse(cls, url: str) -> Address:
+        try:
+            parts = urlsplit(url.strip())
+            usable = bool(parts.hostname) and parts.port != 0
+        except ValueError:
+            usable = False
+        if not usable:
+            raise RequestError("needs a host and a valid port: http://host:8000", param="engine")
+        if "@" in parts.path + parts.fragment:  # Read as it stands, a password would be shown.
+            raise RequestError("write / # and @ in a login or path as %2F %23 %40", param="engine")
+        login, _, host = parts.netloc.rpartition("@")
+        path = _ROUTE.sub("", parts.path.rstrip("/"))
+        api = f"{parts.scheme}://{host}{path}" + ("" if _VERSION.search(path) else "/v1")
+        return cls(api.removesuffix("/v1"), api, parts.query, login)
+
+    def of(self, route: str) -> str:
+        """The URL of a route: one of the server's own if it begins with `/`, or else OpenAI's."""
+        url = self.root + route if route.startswith("/") else f"{self.api}/{route}"
+        return f"{url}?{self.query}" if self.query else url
 
 
 class Client:
@@ -58,24 +99,35 @@ class Client:
 
     async def ask(self, route: str, body: Any = None, *, within: float | None = None) -> Any:
         """Get a route's JSON, or post to it if there is a body."""
-        with self.translating():
+        with self._translating():
             response = await self._send(route, body, within)
             answer = await self._read(response)
         if not response.ok:
             raise self.faults.reported(answer, response.status)
         return answer
 
-    async def stream(self, route: str, body: Any) -> Stream:
-        with self.translating():
-            response = await self._send(route, body)
-            if response.ok and response.content_type not in ("application/json", "text/html"):
-                return Stream(response, self)
-            answer = await self._read(response)
-        if not response.ok:
-            raise self.faults.reported(answer, response.status)
-        if isinstance(answer, dict) and answer.get("error"):
-            raise self.faults.reported(answer)
-        raise self.faults.broken(f"answered with {response.content_type}, not with a stream")
+    async def stream(self, route: str, body: Any) -> AsyncGenerator[list[bytes]]:
+        """Post to a route, and yield its events as they come, up to `[DONE]`.
+
+        Closing this before then hangs up, which servers take as a cancellation.
+        """
+        with self._translating():
+            response, parser = await self._send(route, body), EventParser()
+            try:
+                if not response.ok or response.content_type in ("application/json", "text/html"):
+                    await self._refuse(response)
+                while block := await response.content.readany():
+                    try:
+                        events = parser.feed(block)
+                    except ValueError as error:
+                        raise self.faults.broken(f"sent too much: {error}") from None
+                    if b"[DONE]" in events:
+                        yield events[: events.index(b"[DONE]")]
+                        await _linger(response)
+                        return
+                    yield events
+            finally:
+                response.close()
 
     async def close(self) -> None:
         self._closed = True
@@ -83,14 +135,14 @@ class Client:
             await self._sessions.aclose()
 
     @contextmanager
-    def translating(self) -> Iterator[None]:
+    def _translating(self) -> Iterator[None]:
         """Replace aiohttp's errors altogether: they hold the request, and so the key."""
         try:
             yield
         except (aiohttp.ClientError, asyncio.TimeoutError, OSError) as error:
-            raise self.explain(error) from None
+            raise self._explain(error) from None
 
-    def explain(self, error: Exception) -> EngineError:
+    def _explain(self, error: Exception) -> EngineError:
         if self._closed:
             return EngineError("the engine is closed")
         if isinstance(error, aiohttp.SocketTimeoutError):
@@ -146,6 +198,13 @@ class Client:
         except ValueError:
             return body.decode(errors="replace")
 
+    async def _refuse(self, response: aiohttp.ClientResponse) -> NoReturn:
+        """Raise what a response that should have been a stream says."""
+        answer = await self._read(response)
+        if not response.ok or (isinstance(answer, dict) and answer.get("error")):
+            raise self.faults.reported(answer, None if response.ok else response.status)
+        raise self.faults.broken(f"answered with {response.content_type}, not with a stream")
+
     async def _session(self) -> aiohttp.ClientSession:
         if self._closed:
             raise EngineError("the engine is closed")
@@ -165,34 +224,10 @@ class Client:
                 yield session
 
 
-class Stream:
-    """The events of one response."""
-
-    def __init__(self, response: aiohttp.ClientResponse, client: Client) -> None:
-        self._response = response
-        self._client = client
-        self._parser = EventParser()
-
-    async def read(self) -> list[bytes]:
-        """Wait for one event or more. There are none once the server has ended the response."""
-        try:
-            while block := await self._response.content.readany():
-                if events := self._parser.feed(block):
-                    return events
-        except (aiohttp.ClientError, asyncio.TimeoutError, OSError) as error:
-            raise self._client.explain(error) from None
-        except ValueError as error:
-            raise self._client.faults.broken(f"sent too much: {error}") from None
-        return []
-
-    async def linger(self) -> None:
-        if not self._response.content.is_eof():
-            with suppress(aiohttp.ClientError, asyncio.TimeoutError, OSError):
-                await asyncio.wait_for(self._response.content.wait_eof(), _LINGER_SECONDS)
-
-    def close(self) -> None:
-        """Hang up, unless the response has ended. Servers take that as a cancellation."""
-        self._response.close()
+async def _linger(response: aiohttp.ClientResponse) -> None:
+    if not response.content.is_eof():
+        with suppress(aiohttp.ClientError, asyncio.TimeoutError, OSError):
+            await asyncio.wait_for(response.content.wait_eof(), _LINGER_SECONDS)
 
 
 def _proxy_for(url: str) -> str | None:

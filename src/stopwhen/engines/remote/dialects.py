@@ -1,4 +1,4 @@
-"""What each kind of server takes, and how it spells it.
+"""The dialects of OpenAI's API: what each kind of server takes, and how it spells it.
 
 Most servers ignore a field that they do not know, so nothing is sent that is not listed here.
 """
@@ -76,6 +76,8 @@ class Dialect:
     tokenizing: Tokenizing | None = None
     #: Whether `/tokenize` also takes `messages`.
     tokenizes_chats: bool = False
+    #: Whether `/apply-template` renders them.
+    applies_template: bool = False
     #: A cheap route that fails when the server cannot generate. SGLang's own generates a token.
     health: str | None = None
 
@@ -158,6 +160,7 @@ DIALECTS = {
         steering=_LLAMA_PENALTIES,
         revealing=lambda tokens: {"preserved_tokens": tokens},
         tokenizing=_LLAMA_TOKENIZING,
+        applies_template=True,
         health="/health",
     ),
     "trtllm-serve": Dialect(
@@ -214,6 +217,7 @@ DIALECTS = {
         # It shows the control tokens that a rule names, so this is a rule that never fires.
         revealing=lambda tokens: {"stop_regex": "[^\\s\\S]" + "".join(map(re.escape, tokens))},
         tokenizing=_LLAMA_TOKENIZING,
+        applies_template=True,
         health="/health",
     ),
     "openai": Dialect(title="the OpenAI API", names=_OPENAI, chat_only=_SCHEMAS),

@@ -1,31 +1,36 @@
-"""The `Engine` face of a remote server."""
+"""The remote engine, and the course of one request to its server."""
 
 from __future__ import annotations
 
 import asyncio
 import logging
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncGenerator, AsyncIterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import aclosing, asynccontextmanager
+from typing import Any
 
+from stopwhen.engines.limits import MAX_RETRIES
 from stopwhen.engines.options import EngineOptions, check_options
-from stopwhen.engines.protocol import Engine, Request, Status, Step
-from stopwhen.engines.remote.address import Address
-from stopwhen.engines.remote.client import Client
+from stopwhen.engines.protocol import Conversation, Engine, PromptInfo, Request, Status, Step
+from stopwhen.engines.remote.client import Address, Client
 from stopwhen.engines.remote.dialects import ANY_SUPPORTS, DIALECTS, Dialect
-from stopwhen.engines.remote.exchange import Exchange
-from stopwhen.engines.remote.faults import lacks_route
+from stopwhen.engines.remote.faults import UNAVAILABLE, optional_route
+from stopwhen.engines.remote.length import MaxTokens
+from stopwhen.engines.remote.payload import Payload, payload_of
 from stopwhen.engines.remote.server import PROBE_SECONDS, Server, identify, model_cards
+from stopwhen.engines.remote.steps import ChunkReader, read_logprobs
+from stopwhen.engines.remote.thinking import refuse_unless_closable
 from stopwhen.errors import RequestError, StopwhenError
 
 logger = logging.getLogger("stopwhen")
 
 _OPTIONS = ("dialect", "engine_key", "engine_timeout", "parallel")
 _DEFAULT_TIMEOUT_SECONDS = 300
+_FIRST_PAUSE_SECONDS = 0.1
 
 
 class RemoteEngine(Engine):
-    """A server with OpenAI's API. It holds no state but connections, and needs no tokenizer."""
+    """A server with OpenAI's API. One that is not up yet is identified when it is needed."""
 
     def __init__(self, url: str, model: str | None, options: EngineOptions) -> None:
         check_options(options, "a remote server", _OPTIONS)
@@ -59,10 +64,12 @@ class RemoteEngine(Engine):
 
     @asynccontextmanager
     async def generate(self, request: Request) -> AsyncIterator[AsyncIterator[Step]]:
-        exchange = Exchange(await self._identified(), request)
+        server = await self._identified()
         self._running += 1
         try:
-            async with aclosing(await exchange.open()) as steps:
+            first, rest = await _start(server, request)
+            async with aclosing(rest), aclosing(_chain(first, rest)) as steps:
+                await refuse_unless_closable(server, request, first, rest)
                 yield steps
         except StopwhenError as error:
             if error.status == 404:  # It may have been started again, with another model.
@@ -70,7 +77,6 @@ class RemoteEngine(Engine):
             raise
         finally:
             self._running -= 1
-            exchange.close()
 
     async def tokenize(
         self, text: str, *, add_special: bool = False, parse_special: bool = True
@@ -91,14 +97,13 @@ class RemoteEngine(Engine):
 
     async def status(self) -> Status:
         try:
-            server = await self._identified()
-            if route := server.dialect.health:
-                await self._client.ask(route, within=PROBE_SECONDS)
-            else:
-                await model_cards(self._client)
+            with optional_route():
+                if route := (await self._identified()).dialect.health:
+                    await self._client.ask(route, within=PROBE_SECONDS)
+                else:
+                    await model_cards(self._client)
         except StopwhenError as error:
-            if not lacks_route(error):
-                return Status(self._running, fault=str(error))
+            return Status(self._running, fault=str(error))
         return Status(self._running)
 
     async def close(self) -> None:
@@ -107,3 +112,70 @@ class RemoteEngine(Engine):
     def _declare(self, dialect: Dialect) -> None:
         self.name, self.supports = dialect.title, dialect.supports
         self.continues_chat = dialect.continuing is not None
+
+
+async def _start(server: Server, request: Request) -> tuple[list[Step], AsyncGenerator[Step]]:
+    """Send a request, and read up to its first token, until which a failure can be retried."""
+    payload = await payload_of(server, request)
+    echo = await _echo(server, request, payload)
+    length = MaxTokens(server, request, payload)
+    await length.choose()
+    retries = 0
+    while True:
+        reader = ChunkReader(server, request, payload.unwanted, echo)
+        steps = _read(server.client, payload.body | length.fields, reader)
+        try:
+            first = [await anext(steps)]
+            if not (first[0].tokens or first[0].finish):  # Only the prompt has been counted so far.
+                first.append(await anext(steps))
+            return first, steps
+        except StopwhenError as error:
+            if error.code == UNAVAILABLE and retries < MAX_RETRIES:
+                await asyncio.sleep(_FIRST_PAUSE_SECONDS * 4**retries)
+                retries += 1
+            elif not await length.correct(error):
+                raise
+
+
+async def _echo(server: Server, request: Request, payload: Payload) -> PromptInfo:
+    """The prompt's text and logprobs. In a stream they would be mixed up with the reply's."""
+    prompt = request.prompt
+    if not request.echo or isinstance(prompt, Conversation):
+        return PromptInfo(0)
+    text = None
+    if isinstance(prompt, list | tuple):
+        text = await server.detokenize(prompt, request.params.get("model"))
+    if request.alternatives is None:
+        return PromptInfo(0, text=text)
+    body = {name: payload.body[name] for name in payload.body.keys() & {"model", "logprobs"}}
+    body |= {"prompt": payload.whole_prompt, "echo": True, "max_tokens": 1}
+    answer: Any = await server.client.ask("completions", body)
+    try:
+        count = int(answer["usage"]["prompt_tokens"])
+        scores = read_logprobs(answer["choices"][0]["logprobs"], request.alternatives, ())
+    except (ValueError, TypeError, LookupError, AttributeError):
+        scores, count = [], 1
+    if len(scores) < count or scores[0].logprob is not None:
+        raise server.client.faults.broken("did not give the prompt's logprobs")
+    return PromptInfo(count, text=text, logprobs=scores[:count])
+
+
+async def _read(client: Client, body: dict[str, Any], reader: ChunkReader) -> AsyncGenerator[Step]:
+    route = "chat/completions" if "messages" in body else "completions"
+    try:
+        async with aclosing(client.stream(route, body)) as stream:
+            async for events in stream:
+                for event in events:
+                    for step in reader.read(event):
+                        yield step
+    except StopwhenError:
+        if reader.finish is None:  # After that, no more than the usage can have been lost.
+            raise
+    yield reader.last_step()
+
+
+async def _chain(first: list[Step], rest: AsyncGenerator[Step]) -> AsyncGenerator[Step]:
+    for step in first:
+        yield step
+    async for step in rest:
+        yield step

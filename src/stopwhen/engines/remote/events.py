@@ -1,8 +1,8 @@
-"""Server-sent events, from bytes that are cut anywhere."""
+"""A parser of server-sent events, for bytes that are cut anywhere."""
 
 from __future__ import annotations
 
-from stopwhen.engines.remote.limits import MAX_EVENT_BYTES
+from stopwhen.engines.limits import MAX_EVENT_BYTES
 
 
 class EventParser:

@@ -1,11 +1,13 @@
-"""A server's errors, in any of their shapes, as ours."""
+"""Turns a server's errors, in any of their shapes, into `StopwhenError`s."""
 
 from __future__ import annotations
 
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
-from stopwhen.engines.remote.limits import MAX_MESSAGE_LENGTH
+from stopwhen.engines.limits import MAX_MESSAGE_LENGTH
 from stopwhen.errors import EngineError, RequestError, StopwhenError
 
 CONTEXT_EXCEEDED = "context_length_exceeded"
@@ -62,10 +64,16 @@ class Faults:
         return text[:MAX_MESSAGE_LENGTH]
 
 
-def lacks_route(error: StopwhenError) -> bool:
-    """Whether the server, or a router in front of it, does not offer what was asked for."""
-    return error.status in (403, 404, 405)
+@contextmanager
+def optional_route() -> Iterator[None]:
+    """Leave the block if the server, or a router in front of it, lacks what it asks for."""
+    try:
+        yield
+    except StopwhenError as error:
+        if error.status not in (403, 404, 405):
+            raise
 
 
-def unsupported(param: str, message: str) -> RequestError:
-    return RequestError(message, param=param, code="unsupported_parameter")
+def is_unanswered(error: StopwhenError) -> bool:
+    """Whether the server did not get to the question, so that the failure tells nothing of it."""
+    return error.code == UNAVAILABLE or error.status in (401, 408, 429, 504)

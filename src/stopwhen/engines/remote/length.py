@@ -1,12 +1,13 @@
-"""`max_tokens`, for servers that default it to 16, or refuse more than the context has room for."""
+"""Chooses `max_tokens` for servers that default it to 16, or refuse more than the context holds."""
 
 from __future__ import annotations
 
 import re
+from typing import Any
 
-from stopwhen.engines.protocol import Conversation, Request
-from stopwhen.engines.remote.draft import Draft
-from stopwhen.engines.remote.faults import CONTEXT_EXCEEDED, lacks_route
+from stopwhen.engines.protocol import Request
+from stopwhen.engines.remote.faults import CONTEXT_EXCEEDED, optional_route
+from stopwhen.engines.remote.payload import Payload
 from stopwhen.engines.remote.server import Server
 from stopwhen.errors import StopwhenError
 
@@ -17,16 +18,17 @@ _PROMPT = re.compile(r"(\d{1,9}) (?:tokens from the input|in your prompt|in the 
 _ABOUT_LENGTH = re.compile(r"max_(new_|completion_)?tokens")
 
 
-class Length:
+class MaxTokens:
     """Chooses the length to ask for, and corrects it when the server refuses."""
 
-    def __init__(self, server: Server, request: Request, draft: Draft) -> None:
+    def __init__(self, server: Server, request: Request, payload: Payload) -> None:
         self._server = server
-        self._draft = draft
-        self._chat = isinstance(request.prompt, Conversation)
-        self._model = draft.body.get("model", "")
+        self._prompt: Any = payload.body.get("prompt")
+        self._chat = self._prompt is None
+        self._counts = server.dialect.open_end == "counted"
+        self._model = payload.body.get("model", "")
         self._name = "max_tokens"
-        exact = draft.surplus.tokens_left
+        exact = payload.unwanted.tokens_left
         self._asked = request.params.get("max_tokens") if exact is None else exact + 1
         self._guessing = False
 
@@ -63,25 +65,15 @@ class Length:
         self._asked = room
         return True
 
-    @property
-    def _counts(self) -> bool:
-        return self._server.dialect.open_end == "counted"
-
     async def _counted_room(self) -> int | None:
         """What the prompt leaves of the context. If nothing, 1, which the server will refuse."""
-        if not self._counts or self._chat:
-            return None
-        if (context := self._server.context(self._model)) is None:
-            return None
-        prompt = self._draft.body["prompt"]
-        if isinstance(prompt, str):
-            try:
-                prompt = await self._server.tokenize(prompt, self._model, add_special=True)
-            except StopwhenError as error:
-                if lacks_route(error):
-                    return None
-                raise
-        return max(context - len(prompt), 1)
+        prompt, context = self._prompt, self._server.context(self._model)
+        if self._counts and context and not self._chat:
+            with optional_route():
+                if isinstance(prompt, str):
+                    prompt = await self._server.tokenize(prompt, self._model, add_special=True)
+                return max(context - len(prompt), 1)
+        return None
 
 
 def _stated_room(message: str) -> int | None:

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 from stopwhen.engines.remote.client import Client
 from stopwhen.engines.remote.dialects import DIALECTS, Dialect, Tokenizing
-from stopwhen.engines.remote.faults import UNAVAILABLE
+from stopwhen.engines.remote.faults import is_unanswered
 from stopwhen.errors import RequestError, StopwhenError
 
 Value = TypeVar("Value")
@@ -25,6 +25,7 @@ class Server:
         model: What is asked for when a request names no model. It may be empty.
         contexts: The context of each model, where the server tells.
         is_guess: Whether it failed to list its models, and so should be asked again.
+        writes_think: The models whose latest thinking came in the text, opened by `<think>`.
     """
 
     client: Client
@@ -32,14 +33,18 @@ class Server:
     model: str
     contexts: Mapping[str, int]
     is_guess: bool = False
+    writes_think: set[str] = field(default_factory=set)
 
     def naming(self, model: str | None = None) -> dict[str, Any]:
         """The field that names the model."""
         return {"model": name} if (name := model or self.model) else {}
 
+    def base(self, model: str | None) -> str:
+        """The model behind a name. One with no context of its own is taken for an adapter."""
+        return model if model and model in self.contexts else self.model
+
     def context(self, model: str | None) -> int | None:
-        """An adapter has no context of its own, and has that of the model that it adapts."""
-        return self.contexts.get(model or "") or self.contexts.get(self.model)
+        return self.contexts.get(self.base(model))
 
     async def tokenize(
         self, text: str, model: str | None, *, add_special: bool, parse_special: bool = True
@@ -50,15 +55,15 @@ class Server:
             body[fields.parse_special] = parse_special
         elif not parse_special:
             raise RequestError(f"{self.dialect.title} always does", param="parse_special")
-        return await self.field("/tokenize", body, "tokens", list)
+        return await self.ask("/tokenize", body, "tokens", list)
 
     async def detokenize(self, tokens: Sequence[int], model: str | None) -> str:
         fields = self._tokenizing()
         body = {**self.naming(model), **fields.decoding, "tokens": list(tokens)}
-        return await self.field("/detokenize", body, fields.decoded, str)
+        return await self.ask("/detokenize", body, fields.decoded, str)
 
-    async def field(self, route: str, body: Any, name: str, kind: type[Value]) -> Value:
-        """Post to a route, for one field of its answer."""
+    async def ask(self, route: str, body: Any, name: str, kind: type[Value]) -> Value:
+        """Get a route, or post a body to it, for one field of its answer."""
         answer = await self.client.ask(route, body)
         if isinstance(answer, dict) and isinstance(value := answer.get(name), kind):
             return value
@@ -90,7 +95,7 @@ async def model_cards(client: Client) -> list[dict[str, Any]] | None:
     try:
         answer = await client.ask("models", within=PROBE_SECONDS)
     except StopwhenError as error:
-        if error.code == UNAVAILABLE or error.status in (401, 408, 429, 504):
+        if is_unanswered(error):
             raise
         return None if error.status >= 500 else []
     match answer:

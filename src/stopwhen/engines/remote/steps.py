@@ -1,21 +1,20 @@
-"""From the chunks of OpenAI's streams, with each server's additions, to steps."""
+"""Reads the chunks of OpenAI's streams, with each server's additions, as steps."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from copy import deepcopy
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from pydantic_core import from_json
 
+from stopwhen.engines.healing import without_space
 from stopwhen.engines.protocol import FinishReason, PromptInfo, Request, Step
-from stopwhen.engines.remote.dialects import Dialect
-from stopwhen.engines.remote.faults import Faults
-from stopwhen.engines.remote.logprobs import read_logprobs
-from stopwhen.engines.remote.prefix import Surplus
+from stopwhen.engines.remote.server import Server
 from stopwhen.errors import StopwhenError
 from stopwhen.formats import CallDelta
+from stopwhen.transcript import Logprob
 
 #: Any other reason, such as vLLM's `abort`, is a failure.
 _FINISHES: dict[str, FinishReason] = {
@@ -28,29 +27,78 @@ _FINISHES: dict[str, FinishReason] = {
 _NOTHING = Step()
 
 
-class Decoder:
+@dataclass
+class EchoFilter:
+    """Removes a text from the beginning of a stream, if the stream does begin with it."""
+
+    expected: str = ""
+    _held: str = ""
+
+    def remove(self, piece: str) -> str:
+        if not (self.expected and piece):
+            return piece
+        expected, seen = self.expected, self._held + piece
+        if len(seen) < len(expected) and expected.startswith(seen):
+            self._held = seen
+            return ""
+        self.expected = ""
+        # A template or a parser may have trimmed it.
+        for form in (expected, expected.lstrip(), expected.rstrip(), expected.strip()):
+            if seen.startswith(form):
+                return seen[len(form) :]
+        return seen
+
+
+@dataclass
+class StepFilter:
+    """Removes from a stream what is not part of the reply.
+
+    Attributes:
+        text, reasoning: For the server's copy of the prefix.
+        thinking_closed: Whether the prefix has all of the thinking.
+        space: Whether the prefix ends in a space that is left for the model to write.
+        tokens_left: Set if the server is asked for one token more than is wanted, which it is when
+            that space may take one, and for a `max_tokens` of 0, which few servers take.
+        overran: Whether it has sent that token.
+    """
+
+    text: EchoFilter = field(default_factory=EchoFilter)
+    reasoning: EchoFilter = field(default_factory=EchoFilter)
+    thinking_closed: bool = False
+    space: bool = False
+    tokens_left: int | None = None
+    overran: bool = False
+
+    def apply(self, step: Step) -> Step:
+        step.reasoning = "" if self.thinking_closed else self.reasoning.remove(step.reasoning)
+        step.text = self.text.remove(step.text)
+        if self.space and (step.reasoning or step.text):
+            self.space, step = False, without_space(step)
+        if self.tokens_left is None:
+            return step
+        if self.tokens_left <= 0:
+            self.overran |= bool(step.tokens)
+            return Step()
+        self.tokens_left -= step.tokens
+        return step
+
+
+class ChunkReader:
     """Reads the events of one stream.
 
     Attributes:
         finish: Why the server ended the reply. Its usage may still be to come.
-        done: Whether the server has said that nothing more will come.
     """
 
     def __init__(
-        self,
-        request: Request,
-        dialect: Dialect,
-        faults: Faults,
-        surplus: Surplus,
-        echo: PromptInfo,
+        self, server: Server, request: Request, unwanted: StepFilter, echo: PromptInfo
     ) -> None:
         self.finish: FinishReason | None = None
-        self.done = False
         self._request = request
-        self._dialect = dialect
-        self._faults = faults
+        self._dialect = server.dialect
+        self._faults = server.client.faults
         # A copy, so that a retry starts afresh.
-        self._surplus = None if surplus == Surplus() else deepcopy(surplus)
+        self._filter = None if unwanted == StepFilter() else deepcopy(unwanted)
         self._prompt_info = echo
         self._prompt_info_is_new = request.echo
         self._counted = 0
@@ -59,9 +107,6 @@ class Decoder:
         self._call_ids: list[str] = []
 
     def read(self, event: bytes) -> Sequence[Step]:
-        if event == b"[DONE]":
-            self.done = True
-            return ()
         finish = self.finish
         try:
             chunk = from_json(event)
@@ -79,7 +124,7 @@ class Decoder:
         if self.finish is None:
             raise self._faults.broken("ended its stream before the reply was finished")
         prompt_info = self._prompt_info if self._prompt_info_is_new else None
-        overran = self._surplus and self._surplus.overran
+        overran = self._filter and self._filter.overran
         return Step(
             tokens=self._unseen,
             prompt_info=prompt_info,
@@ -98,8 +143,8 @@ class Decoder:
         elif shows and not self._timed:
             step.tokens = len(step.token_ids) or len(step.logprobs) or 1
         self._counted += step.tokens
-        if self._surplus:
-            step = self._surplus.remove(step)
+        if self._filter:
+            step = self._filter.apply(step)
         if self.finish and not shows:  # The end token, or a correction of the count.
             self._unseen += step.tokens
             return ()
@@ -179,3 +224,37 @@ def _token_by_token(step: Step) -> Sequence[Step]:
     steps[0].prompt_info = step.prompt_info
     steps[-1].tokens += max(step.tokens - len(steps), 0)
     return steps
+
+
+def read_logprobs(given: Mapping[str, Any], alternatives: int, ids: Sequence[int]) -> list[Logprob]:
+    """Read a choice's `logprobs`, keeping so many alternatives. `ids` are of the same tokens."""
+    if "tokens" in given:
+        tops = given.get("top_logprobs") or [None] * len(given["tokens"])
+        entries = [
+            {"token": token, "logprob": logprob, "top_logprobs": _listed(top or {})}
+            for token, logprob, top in zip(
+                given["tokens"], given["token_logprobs"], tops, strict=False
+            )
+        ]
+    else:
+        entries = given.get("content") or []
+    scores = [_logprob(entry, alternatives) for entry in entries]
+    if len(ids) == len(scores):
+        return [replace(score, id=token) for score, token in zip(scores, ids, strict=True)]
+    return scores
+
+
+def _listed(top: Mapping[str, float]) -> list[dict[str, Any]]:
+    return [{"token": token, "logprob": logprob} for token, logprob in top.items()]
+
+
+def _logprob(entry: Mapping[str, Any], alternatives: int = 0) -> Logprob:
+    token, logprob = str(entry["token"]), entry["logprob"]
+    top = sorted(entry.get("top_logprobs") or (), key=lambda each: -each["logprob"])
+    return Logprob(
+        token,
+        bytes(list(entry["bytes"])) if entry.get("bytes") else token.encode(),
+        None if logprob is None else float(logprob),
+        entry.get("id"),
+        [_logprob(each) for each in top[:alternatives]],
+    )

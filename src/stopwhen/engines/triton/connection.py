@@ -1,4 +1,4 @@
-"""The way to one server, and its failures as our errors."""
+"""The gRPC channel to one server, and its failures as `StopwhenError`s."""
 
 from __future__ import annotations
 
@@ -11,10 +11,8 @@ from urllib.parse import urlsplit
 import grpc
 from tritonclient.grpc.service_pb2_grpc import GRPCInferenceServiceStub
 
-from stopwhen.engines.remote.faults import unsupported
-from stopwhen.engines.remote.limits import MAX_MESSAGE_LENGTH
-from stopwhen.engines.triton.limits import MAX_RESPONSE_BYTES
-from stopwhen.errors import EngineError, RequestError, StopwhenError
+from stopwhen.engines.limits import MAX_MESSAGE_LENGTH, MAX_RESPONSE_BYTES
+from stopwhen.errors import EngineError, RequestError, StopwhenError, unsupported
 
 #: Seconds for a question that takes the server no work.
 QUICK_SECONDS = 10

@@ -18,7 +18,7 @@ _FILES = (
 )
 
 
-class Tokenizer(Vocabulary):
+class HubTokenizer(Vocabulary):
     """The tokenizer in a folder or a repository of the hub. No weights are fetched.
 
     Attributes:

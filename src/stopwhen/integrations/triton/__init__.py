@@ -1,5 +1,4 @@
 """A Triton model that takes the place of `ensemble` and `tensorrt_llm_bls`, and can stop early.
 
-`install` writes it into a model repository, and `model` is what Triton then runs. The client
-engine shares `names`, `vocabulary` and `decoding`.
+`install` writes it into a model repository, and `model` is what Triton then runs.
 """

@@ -1,8 +1,8 @@
-"""Calls to the core model, which are stopped however they are left.
+"""The drop-in model's calls to the core model, which are stopped however they are left.
 
 Triton's Python backend deadlocks if one thread reads a stream while another opens or ends one: the
 reader wakes with the stream's mutex and waits for the GIL, and the other keeps the GIL and waits
-behind that mutex. So a process has one reader, and the patrol acts only while it is not reading.
+behind that mutex. So a process has one reader, and the watchdog acts only while it is not reading.
 """
 
 from __future__ import annotations
@@ -13,18 +13,19 @@ import time
 import uuid
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import triton_python_backend_utils as triton
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
 from stopwhen.errors import EngineError, StopwhenError
-from stopwhen.integrations.triton.exchange import Tensors, pack, unpack
-from stopwhen.integrations.triton.wiring import Wiring
+from stopwhen.integrations.triton.settings import Wiring
+
+Tensors: TypeAlias = dict[str, NDArray[Any]]
 
 #: Seconds between looks for a cancel while no token is being read, and between repeats of a stop.
-_PATROL_SECONDS = 0.1
+_WATCH_SECONDS = 0.1
 
 
 @dataclass(eq=False)
@@ -37,8 +38,8 @@ class Call:
     stopped: float | None = None
 
 
-class Core:
-    """The model that generates, and those that tokenize and decode for it."""
+class CoreClient:
+    """A client of the model that generates, and of those that tokenize and decode for it."""
 
     def __init__(self, wiring: Wiring) -> None:
         self._wiring = wiring
@@ -51,26 +52,18 @@ class Core:
         """Run the preprocessing model on a client's inputs, and return the core model's."""
         wiring = self._wiring
         given = {name: inputs[of] for name, of in wiring.to_preprocessing.items() if of in inputs}
-        request = triton.InferenceRequest(
-            model_name=wiring.preprocessing,
-            inputs=pack(given),
-            requested_output_names=sorted({*wiring.from_preprocessing.values()}),
-        )
-        made = _outputs(request.exec(), str(wiring.preprocessing))
+        made = _infer(str(wiring.preprocessing), given, {*wiring.from_preprocessing.values()})
         links = wiring.from_preprocessing.items()
         return {name: made[of] for name, of in links if of in made and made[of].size}
 
     def postprocess(self, tokens: list[int]) -> str:
         """Have the postprocessing model decode some tokens."""
-        name = str(self._wiring.postprocessing)
         given: Tensors = {
             "TOKENS_BATCH": np.array([[tokens]], np.int32),
             "SEQUENCE_LENGTH": np.array([[len(tokens)]], np.int32),
         }
-        request = triton.InferenceRequest(
-            model_name=name, inputs=pack(given), requested_output_names=["OUTPUT"]
-        )
-        return bytes(_outputs(request.exec(), name)["OUTPUT"].item(0)).decode(errors="replace")
+        made = _infer(str(self._wiring.postprocessing), given, {"OUTPUT"})
+        return bytes(made["OUTPUT"].item(0)).decode(errors="replace")
 
     @contextlib.contextmanager
     def serving(self, is_unwanted: Callable[[], bool]) -> Iterator[None]:
@@ -80,13 +73,13 @@ class Core:
         slow function runs.
         """
         over = threading.Event()
-        patrol = threading.Thread(target=self._patrol, args=(is_unwanted, over), daemon=True)
-        patrol.start()
+        watchdog = threading.Thread(target=self._watch, args=(is_unwanted, over), daemon=True)
+        watchdog.start()
         try:
             yield
         finally:
             over.set()
-            patrol.join()
+            watchdog.join()
             self._stop_all()
             for call in self._calls.copy():
                 while self.wind_down(call):
@@ -111,7 +104,7 @@ class Core:
         A stop is lost if it overtakes its request or reaches another instance, so it may be asked
         for again and again, and is sent again when it has had time to act.
         """
-        is_due = call.stopped is None or time.monotonic() - call.stopped >= _PATROL_SECONDS
+        is_due = call.stopped is None or time.monotonic() - call.stopped >= _WATCH_SECONDS
         if call not in self._calls or not is_due:
             return
         call.stopped = time.monotonic()
@@ -142,8 +135,8 @@ class Core:
         for call in self._calls.copy():
             self.stop(call)
 
-    def _patrol(self, is_unwanted: Callable[[], bool], over: threading.Event) -> None:
-        while not over.wait(_PATROL_SECONDS):
+    def _watch(self, is_unwanted: Callable[[], bool], over: threading.Event) -> None:
+        while not over.wait(_WATCH_SECONDS):
             if is_unwanted():
                 self._stop_all()
 
@@ -165,6 +158,22 @@ class Core:
         except triton.TritonModelException as error:
             raise EngineError(f"{self._wiring.core}: {error}") from None
         return responses
+
+
+def pack(tensors: Mapping[str, NDArray[Any]]) -> list[Any]:
+    return [triton.Tensor(name, array) for name, array in tensors.items()]
+
+
+def unpack(tensors: list[Any]) -> Tensors:
+    # The copies outlive the shared memory that the tensors are in.
+    return {tensor.name(): tensor.as_numpy().copy() for tensor in tensors}
+
+
+def _infer(model: str, inputs: Tensors, outputs: set[str]) -> Tensors:
+    request = triton.InferenceRequest(
+        model_name=model, inputs=pack(inputs), requested_output_names=sorted(outputs)
+    )
+    return _outputs(request.exec(), model)
 
 
 def _outputs(response: Any, model: str) -> Tensors:

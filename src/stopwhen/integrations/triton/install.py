@@ -8,10 +8,10 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from stopwhen.errors import ModelError, RequestError
-from stopwhen.integrations.triton.interface import REQUIRED, Tensor
+from stopwhen.integrations.triton.interface import REQUIRED, TensorSpec
 from stopwhen.integrations.triton.pbtxt import quote
-from stopwhen.integrations.triton.repository import Repository
-from stopwhen.integrations.triton.settings import PARAMETERS, Settings
+from stopwhen.integrations.triton.repository import ModelRepository
+from stopwhen.integrations.triton.settings import PARAMETERS, Parameters
 
 _MODEL = '''"""Triton's way into stopwhen. The settings are in ../config.pbtxt."""
 
@@ -40,7 +40,7 @@ def install(
     """
     if not re.fullmatch(r"\w[\w.-]*", name):
         raise RequestError("must be letters, digits, dots, dashes or underscores", param="--name")
-    found = Repository(repository, core)
+    found = ModelRepository(repository, core)
     wiring = found.wiring()
     parameters = {
         "stop_when": stop_when,
@@ -52,7 +52,7 @@ def install(
     if not (parameters["tokenizer_dir"] or wiring.takes_text or wiring.postprocessing):
         fault = "no model's config has a tokenizer_dir; give the folder, as the server sees it"
         raise RequestError(fault, param="--tokenizer")
-    Settings(parameters, Path.cwd())  # A fault is better found now than when Triton starts.
+    Parameters(parameters, Path.cwd())  # A fault is better found now than when Triton starts.
 
     folder = repository / name
     try:
@@ -77,7 +77,7 @@ def install(
 
 
 def _config(
-    name: str, found: Repository, parameters: Mapping[str, str], instances: int
+    name: str, found: ModelRepository, parameters: Mapping[str, str], instances: int
 ) -> Iterator[str]:
     batch = max(1, *(model.max_batch_size for model in (found.core, *found.wrappers)))
     yield f'name: "{name}"'
@@ -98,11 +98,11 @@ def _config(
         yield f"output {{ {_declaration(key, tensor)} }}"
 
 
-def _declaration(name: str, tensor: Tensor) -> str:
+def _declaration(name: str, tensor: TensorSpec) -> str:
     return f"name: {quote(name)} data_type: {tensor.data_type} dims: {list(tensor.dims)}"
 
 
-def _warnings(found: Repository, instances: int) -> Iterator[str]:
+def _warnings(found: ModelRepository, instances: int) -> Iterator[str]:
     if not found.core.decoupled:
         yield (
             f"{found.core.name} cannot stream, so requests will fail until it is decoupled: set "

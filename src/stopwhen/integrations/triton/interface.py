@@ -5,15 +5,15 @@ from __future__ import annotations
 from typing import NamedTuple
 
 
-class Tensor(NamedTuple):
+class TensorSpec(NamedTuple):
     """A tensor's declaration, without the batch axis."""
 
     data_type: str
     dims: tuple[int, ...]
 
 
-def _declare(data_type: str, dims: tuple[int, ...], names: str) -> dict[str, Tensor]:
-    return dict.fromkeys(names.split(), Tensor(f"TYPE_{data_type}", dims))
+def _declare(data_type: str, dims: tuple[int, ...], names: str) -> dict[str, TensorSpec]:
+    return dict.fromkeys(names.split(), TensorSpec(f"TYPE_{data_type}", dims))
 
 
 REQUIRED = ("text_input", "max_tokens")

@@ -1,4 +1,4 @@
-"""What a model repository holds, and how a drop-in model fits into it."""
+"""Reads a model repository, and works out how the drop-in model fits into it."""
 
 from __future__ import annotations
 
@@ -8,13 +8,13 @@ from pathlib import Path
 
 from stopwhen.errors import ModelError
 from stopwhen.integrations.triton import interface, pbtxt
-from stopwhen.integrations.triton.interface import Tensor
-from stopwhen.integrations.triton.names import is_core, is_filled, is_true, spelling
-from stopwhen.integrations.triton.wiring import Wiring
+from stopwhen.integrations.triton.interface import TensorSpec
+from stopwhen.integrations.triton.settings import Wiring
+from stopwhen.tensorrt_llm import is_core, is_filled, is_true, spelling
 
 
 @dataclass(frozen=True)
-class Step:
+class EnsembleStep:
     """A step of an ensemble. The maps go from the model's names to the ensemble's."""
 
     model: str
@@ -22,7 +22,7 @@ class Step:
     outputs: dict[str, str]
 
 
-class Model:
+class ModelFolder:
     """A model, as its `config.pbtxt` describes it. Parameters without a value are left out."""
 
     def __init__(self, folder: Path) -> None:
@@ -41,7 +41,9 @@ class Model:
             if is_filled(value := entry.message("value").text("string_value"))
         }
         self.steps = [
-            Step(step.text("model_name"), _pairs(step, "input_map"), _pairs(step, "output_map"))
+            EnsembleStep(
+                step.text("model_name"), _pairs(step, "input_map"), _pairs(step, "output_map")
+            )
             for step in config.message("ensemble_scheduling").messages("step")
         ]
         # The LLM-API model takes this from a model.yaml instead.
@@ -51,7 +53,7 @@ class Model:
         ) or bool(re.search(r"(?im)^\s*decoupled:\s*true", settings))
 
 
-class Repository:
+class ModelRepository:
     """The models that serve one generator.
 
     Args:
@@ -65,7 +67,7 @@ class Repository:
     def __init__(self, folder: Path, core: str | None = None) -> None:
         if not folder.is_dir():
             raise ModelError(f"{folder} is not a folder")
-        found = (Model(path.parent) for path in sorted(folder.glob("*/config.pbtxt")))
+        found = (ModelFolder(path.parent) for path in sorted(folder.glob("*/config.pbtxt")))
         models = {model.name: model for model in found}
         self.core = _choose_core(models, core, folder)
         self.wrappers = [model for model in models.values() if _wraps(model, self.core)]
@@ -82,28 +84,28 @@ class Repository:
         models = filter(None, (self._decoder, self.preprocessing, self.core))
         return next((model.parameters[name] for model in models if name in model.parameters), "")
 
-    def inputs(self) -> dict[str, Tensor]:
+    def inputs(self) -> dict[str, TensorSpec]:
         """The stock wrappers' inputs and any of this repository's own, as it declares them."""
         inputs = dict(interface.INPUTS)
         for wrapper in self.wrappers:
             inputs |= wrapper.inputs
         return inputs
 
-    def outputs(self) -> dict[str, Tensor]:
+    def outputs(self) -> dict[str, TensorSpec]:
         # Logits are FP16 or FP32, as the engine was built.
         passed = {name: self.core.outputs[name] for name in self._passed_on()}
         return interface.OUTPUTS | passed
 
     def wiring(self) -> Wiring:
         core, offered = self.core, self.inputs()
-        step = self._steps.get(core.name, Step(core.name, {}, {}))
+        step = self._steps.get(core.name, EnsembleStep(core.name, {}, {}))
         to_core = {name: spelt for name in offered if (spelt := spelling(name, core.inputs))}
         to_core |= {given: name for name, given in step.inputs.items() if given in offered}
         types = {name: tensor.data_type for name, tensor in core.inputs.items()}
         if not (first := self.preprocessing):
             return Wiring(core.name, types, self._passed_on(), to_core)
 
-        before = self._steps.get(first.name, Step(first.name, {}, {}))
+        before = self._steps.get(first.name, EnsembleStep(first.name, {}, {}))
         made = {link: name for name, link in before.outputs.items()}
         inward = interface.TO_PREPROCESSING | before.inputs
         outward = interface.FROM_PREPROCESSING | {
@@ -132,7 +134,7 @@ class Repository:
         shared = (name for name in interface.OUTPUTS if name in self.core.outputs)
         return [name for name in shared if name not in interface.OWN_OUTPUTS]
 
-    def _preprocessing(self, models: dict[str, Model]) -> Model | None:
+    def _preprocessing(self, models: dict[str, ModelFolder]) -> ModelFolder | None:
         if "input_ids" not in self.core.inputs:
             return None
         if step := self._steps.get(self.core.name):
@@ -142,7 +144,7 @@ class Repository:
         return models.get("preprocessing")
 
 
-def _choose_core(models: dict[str, Model], name: str | None, folder: Path) -> Model:
+def _choose_core(models: dict[str, ModelFolder], name: str | None, folder: Path) -> ModelFolder:
     cores = [model.name for model in models.values() if is_core(model.inputs)]
     if not cores:
         raise ModelError(
@@ -155,16 +157,16 @@ def _choose_core(models: dict[str, Model], name: str | None, folder: Path) -> Mo
     return models[name]
 
 
-def _wraps(model: Model, core: Model) -> bool:
+def _wraps(model: ModelFolder, core: ModelFolder) -> bool:
     if model.steps:
         return any(step.model == core.name for step in model.steps)
     behind = model.parameters.get("tensorrt_llm_model_name", "tensorrt_llm")
     return {*interface.REQUIRED} <= model.inputs.keys() and behind == core.name
 
 
-def _tensors(config: pbtxt.Message, kind: str) -> dict[str, Tensor]:
+def _tensors(config: pbtxt.Message, kind: str) -> dict[str, TensorSpec]:
     return {
-        each.text("name"): Tensor(
+        each.text("name"): TensorSpec(
             each.text("data_type") if is_filled(each.text("data_type")) else "TYPE_FP32",
             tuple(map(int, each.texts("dims"))),
         )

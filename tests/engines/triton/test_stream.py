@@ -10,9 +10,9 @@ def test_cumulative_text_waits_for_a_slow_reader_as_new_text_alone():
     service_pb2 = pytest.importorskip("tritonclient.grpc.service_pb2")
     from tritonclient.grpc.model_config_pb2 import ModelConfig
 
-    from stopwhen.engines.triton.call import Call
     from stopwhen.engines.triton.connection import Connection
-    from stopwhen.engines.triton.model import Model
+    from stopwhen.engines.triton.models import ServedModel
+    from stopwhen.engines.triton.stream import InferStream
 
     texts = ["One", "One \ufffd", "One é", "One é two"]
 
@@ -27,8 +27,8 @@ def test_cumulative_text_waits_for_a_slow_reader_as_new_text_alone():
 
     async def queued():
         service = SimpleNamespace(ModelStreamInfer=lambda _: SimpleNamespace(read=read))
-        target = SimpleNamespace(model=Model(ModelConfig()), stopper=None, cumulative=True)
-        call = Call(Connection("triton://127.0.0.1:1"), service, target, {}, patience=60)
-        return [outputs["text_output"].item(0).decode() async for outputs in call]
+        target = SimpleNamespace(model=ServedModel(ModelConfig()), stopper=None, cumulative=True)
+        stream = InferStream(Connection("triton://127.0.0.1:1"), service, target, {}, patience=60)
+        return [outputs["text_output"].item(0).decode() async for outputs in stream]
 
     assert asyncio.run(queued()) == ["One", " ", "é", " two"]

@@ -1,4 +1,4 @@
-"""What a remote server, and the requests that go to it, may cost."""
+"""What a remote server or Triton, and the requests that go to it, may cost."""
 
 #: Bytes in one event of a remote server's stream.
 MAX_EVENT_BYTES = 16 * 2**20
@@ -14,3 +14,12 @@ MAX_RETRIES = 2
 
 #: Work to follow a forced start through a grammar, so that a remote server can be sent the rest.
 MAX_RESUME_STEPS = 2_000_000
+
+#: Bytes in one response of a Triton server.
+MAX_RESPONSE_BYTES = 64 * 2**20
+
+#: Tokens for a prompt and its reply on Triton, where neither `context` nor the tokenizer says.
+MAX_ASSUMED_CONTEXT = 131_072
+
+#: Stop requests sent to Triton for one reply that does not end, before its stream is cancelled.
+MAX_STOP_ATTEMPTS = 10

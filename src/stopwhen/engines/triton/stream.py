@@ -9,22 +9,23 @@ from typing import Any
 
 import grpc
 import numpy as np
+from tritonclient import utils
 
+from stopwhen.detokenizer import CumulativeText
+from stopwhen.engines.limits import MAX_STOP_ATTEMPTS
 from stopwhen.engines.triton.connection import QUICK_SECONDS, Connection
-from stopwhen.engines.triton.limits import MAX_STOP_ATTEMPTS
-from stopwhen.engines.triton.model import Inputs, Outputs, outputs_of
-from stopwhen.engines.triton.target import Target
+from stopwhen.engines.triton.models import Inputs, Outputs, Target
 from stopwhen.errors import StopwhenError
-from stopwhen.integrations.triton.decoding import CumulativeDecoder
 
 #: Seconds that a stop has to take effect before another is sent.
 _STOP_SECONDS = 0.1
 
 
-class Call:
-    """Sends the request at once, and reads its responses whether or not anyone is listening.
+class InferStream:
+    """The responses to one request, which are read whether or not anyone is listening.
 
-    Each has only new text, or else what waits for a slow listener would grow with its square.
+    The request is sent at once. Each response has only new text, or else what waits for a slow
+    listener would grow with its square.
 
     Args:
         service: From `connection`.
@@ -38,7 +39,7 @@ class Call:
         self._service = service
         self._stopper = target.stopper
         self._patience = patience
-        self._cumulative = CumulativeDecoder() if target.cumulative else None
+        self._cumulative = CumulativeText() if target.cumulative else None
         self._id = f"stopwhen-{uuid.uuid4().hex}"
         self._stream = service.ModelStreamInfer([target.model.request(self._id, inputs)])
         self._received: asyncio.Queue[Outputs | None] = asyncio.Queue()
@@ -54,7 +55,7 @@ class Call:
         if self._error and self._received.qsize() == 1:
             raise self._error
 
-    def __aiter__(self) -> Call:
+    def __aiter__(self) -> InferStream:
         return self
 
     async def __anext__(self) -> Outputs:
@@ -124,14 +125,21 @@ class Call:
         if message.error_message:
             raise self._connection.reported(message.error_message)
         if response.outputs:
-            self._received.put_nowait(self._new(outputs_of(response)))
+            self._received.put_nowait(self._outputs(response))
         self._answered.set()
 
-    def _new(self, outputs: Outputs) -> Outputs:
-        if not self._cumulative or "text_output" not in outputs:
-            return outputs
-        new = self._cumulative.feed(outputs["text_output"].item(0).decode(errors="replace"))
-        return {**outputs, "text_output": np.array([new.encode()], object)}
+    def _outputs(self, response: Any) -> Outputs:
+        outputs = {}
+        for tensor, content in zip(response.outputs, response.raw_output_contents, strict=True):
+            if tensor.datatype == "BYTES":
+                outputs[tensor.name] = utils.deserialize_bytes_tensor(content)
+            else:
+                data_type = utils.triton_to_np_dtype(tensor.datatype)
+                outputs[tensor.name] = np.frombuffer(content, data_type)
+        if self._cumulative and "text_output" in outputs:
+            new = self._cumulative.feed(outputs["text_output"].item(0))
+            outputs["text_output"] = np.array([new.encode()], object)
+        return outputs
 
     def _time_out(self) -> None:
         fault = f"was silent for {self._patience:g} seconds; raise engine_timeout to wait longer"

@@ -1,31 +1,32 @@
-"""From the core model's responses, through the rule, to the client's."""
+"""Turns the core model's responses into the client's, through the rule."""
 
 from __future__ import annotations
 
 import json
+from collections.abc import Callable
 
 import numpy as np
 
-from stopwhen.integrations.triton.decoding import CumulativeDecoder, Decoder
-from stopwhen.integrations.triton.exchange import Tensors
-from stopwhen.integrations.triton.sequence import Sequence
+from stopwhen.detokenizer import CumulativeText
+from stopwhen.integrations.triton.core import Tensors
+from stopwhen.integrations.triton.preprocessing import SequenceRequest
 from stopwhen.rules import Watcher
 
 
-class Reply:
-    """Gathers what has not been sent yet: one response's worth in a stream, or else all of it.
+class Postprocessor:
+    """Reads one reply, and gathers what is unsent: a response's worth in a stream, or else all.
 
     Args:
-        decoder: For the classic core model. The LLM-API model decodes for itself.
+        decode: Gives the text that a token adds. The LLM-API model decodes for itself.
 
     Attributes:
         done: Whether a rule or an end token has ended the reply.
     """
 
-    def __init__(self, sequence: Sequence, decoder: Decoder | None) -> None:
+    def __init__(self, sequence: SequenceRequest, decode: Callable[[int], str] | None) -> None:
         self._sequence = sequence
-        self._decoder = decoder
-        self._cumulative = CumulativeDecoder()
+        self._decode = decode
+        self._cumulative = CumulativeText()
         self._watcher = sequence.rule and Watcher(
             sequence.rule, min_tokens=sequence.min_tokens, prompt=sequence.prompt
         )
@@ -38,13 +39,12 @@ class Reply:
 
     def read(self, response: Tensors) -> bool:
         """Take in one response of the core model, and say whether it had anything new."""
-        if self._decoder:
+        if self._decode:
             length = response.pop("sequence_length").item(0)
             new = response.pop("output_ids")[0, 0, :length].tolist()
-            self._read_tokens(new, response, self._decoder)
+            self._read_tokens(new, response, self._decode)
         else:
-            whole = response.pop("text_output").item(0).decode(errors="replace")
-            self._watch(new := self._cumulative.feed(whole))
+            self._watch(new := self._cumulative.feed(response.pop("text_output").item(0)))
         self._others |= response
         return bool(new)
 
@@ -64,7 +64,9 @@ class Reply:
         self._text, self._others, self._logprobs, self._logits = [], {}, [], []
         return outputs
 
-    def _read_tokens(self, tokens: list[int], response: Tensors, decoder: Decoder) -> None:
+    def _read_tokens(
+        self, tokens: list[int], response: Tensors, decode: Callable[[int], str]
+    ) -> None:
         # Some releases send the logprobs of the new tokens, and some those of all so far.
         logprobs = response.pop("output_log_probs", np.empty(0)).ravel()[-len(tokens) :].tolist()
         if (logits := response.pop("generation_logits", None)) is not None and logits.size:
@@ -78,7 +80,7 @@ class Reply:
             self._tokens += 1
             logprob = logprobs[place : place + 1]
             self._logprobs += logprob
-            self._watch(decoder.feed([token]), [token], logprob or None)
+            self._watch(decode(token), [token], logprob or None)
 
     def _watch(
         self, piece: str, tokens: list[int] | None = None, logprobs: list[float] | None = None

@@ -5,9 +5,9 @@ import random
 
 import pytest
 
+from stopwhen.detokenizer import CumulativeText, Detokenizer, WindowDetokenizer
 from stopwhen.errors import ModelError
-from stopwhen.integrations.triton.decoding import CumulativeDecoder, TokenDecoder, WindowDecoder
-from stopwhen.integrations.triton.names import word_list
+from stopwhen.tensorrt_llm import word_list
 from stopwhen.vocabulary import Vocabulary
 from tests.integrations.triton.stand_ins import vocabularies
 
@@ -32,8 +32,8 @@ def test_tokens_decoded_one_by_one_continue_the_prompt_as_the_library_says(vocab
     prompt = vocabulary.encode("Hello", parse_special=False)
     for text in texts():
         tokens = vocabulary.encode(text, parse_special=False)
-        decoder = TokenDecoder(vocabulary.pieces, ())
-        joined = "".join(decoder.feed([token]) for token in tokens)
+        decoder = Detokenizer(vocabulary.pieces, ())
+        joined = "".join(decoder.feed(token) for token in tokens)
         assert f"Hello{joined}".encode() == vocabulary.decode(prompt + tokens)
 
 
@@ -41,15 +41,24 @@ def test_tokens_decoded_one_by_one_continue_the_prompt_as_the_library_says(vocab
 def test_a_window_gives_the_same_text_from_a_function_that_decodes_lists(vocabulary, prompt):
     prompt = vocabulary.encode(prompt, parse_special=False)
     for text in texts():
-        decoder = WindowDecoder(lambda tokens: vocabulary.decode(tokens).decode(), prompt)
+        decoder = WindowDetokenizer(lambda tokens: vocabulary.decode(tokens).decode(), prompt)
         tokens = vocabulary.encode_fragment(text.encode())
-        assert "".join(decoder.feed([token]) for token in tokens) == text
+        assert "".join(decoder.feed(token) for token in tokens) == text
+
+
+def test_a_token_that_the_function_skips_costs_the_next_no_space(vocabulary):
+    def decode(tokens):
+        return vocabulary.decode([token for token in tokens if token != vocabulary.end_id]).decode()
+
+    decoder = WindowDetokenizer(decode, [*vocabulary.encode_fragment(b"Hello"), vocabulary.end_id])
+    tokens = [*vocabulary.encode_fragment(b" the"), vocabulary.end_id] * 2
+    assert "".join(map(decoder.feed, tokens)) == " the the"
 
 
 def test_a_fragment_gains_no_space(vocabulary):
     for text in texts():
         tokens = vocabulary.encode_fragment(text.encode())
-        assert TokenDecoder(vocabulary.pieces, ()).feed(tokens) == text
+        assert "".join(map(Detokenizer(vocabulary.pieces).feed, tokens)) == text
 
 
 def test_a_control_token_is_read_only_when_asked_for(vocabulary):
@@ -59,13 +68,13 @@ def test_a_control_token_is_read_only_when_asked_for(vocabulary):
 
 
 def test_hidden_tokens_and_padding_give_no_text():
-    assert TokenDecoder([b"a", b"<end>"], {1}).feed([0, 1, 2, -1, 0]) == "aa"
+    assert "".join(map(Detokenizer([b"a", b"<end>"], {1}).feed, [0, 1, 2, -1, 0])) == "aa"
 
 
 def test_cumulative_text_holds_back_half_a_character_but_not_a_real_fault():
-    decoder = CumulativeDecoder()
+    decoder = CumulativeText()
     wholes = ["a", "a\ufffd", "aé", "aé\ufffd", "aé\ufffdb"]
-    assert [decoder.feed(whole) for whole in wholes] == ["a", "", "é", "", "\ufffdb"]
+    assert [decoder.feed(whole.encode()) for whole in wholes] == ["a", "", "é", "", "\ufffdb"]
 
 
 def test_the_end_tokens_come_from_both_configs(tmp_path):

@@ -1,4 +1,4 @@
-"""From a client's tensors to what is asked of the core model, for each reply that it is owed."""
+"""Turns a client's tensors into the core model's inputs, for each reply that it is owed."""
 
 from __future__ import annotations
 
@@ -9,13 +9,11 @@ from typing import Any
 import numpy as np
 
 from stopwhen.errors import RequestError
-from stopwhen.integrations.triton.core import Core
-from stopwhen.integrations.triton.exchange import Tensors
+from stopwhen.integrations.triton.core import CoreClient, Tensors
 from stopwhen.integrations.triton.limits import MAX_REQUEST_SEQUENCES
-from stopwhen.integrations.triton.names import spelling, word_list
-from stopwhen.integrations.triton.settings import Settings
-from stopwhen.integrations.triton.wiring import Wiring
+from stopwhen.integrations.triton.settings import Parameters, Wiring
 from stopwhen.rules import Rule, any_of, text
+from stopwhen.tensorrt_llm import spelling, word_list
 from stopwhen.vocabulary import Vocabulary
 
 #: Inputs that the drop-in model sees to itself. With no batch, there is nothing to pad.
@@ -27,8 +25,8 @@ _NEUTRAL = {"repetition_penalty": 1, "length_penalty": 1, "end_id": None}
 
 
 @dataclass(frozen=True)
-class Sequence:
-    """One reply.
+class SequenceRequest:
+    """One reply that a client has asked for.
 
     Attributes:
         inputs: For the core model.
@@ -48,15 +46,15 @@ class Sequence:
 
 
 @dataclass(frozen=True)
-class Planner:
+class Preprocessor:
     """Turns requests into sequences. `vocabulary` is None where other models do its work."""
 
     wiring: Wiring
-    settings: Settings
+    parameters: Parameters
     vocabulary: Vocabulary | None
-    core: Core
+    core: CoreClient
 
-    def plan(self, inputs: Tensors) -> list[Sequence]:
+    def sequences(self, inputs: Tensors) -> list[SequenceRequest]:
         """Check a whole request, so that a fault is reported before any of it starts."""
         batch = range(len(inputs["text_input"]))
         rows = [{name: array[row : row + 1] for name, array in inputs.items()} for row in batch]
@@ -64,25 +62,25 @@ class Planner:
         if sum(counts) > MAX_REQUEST_SEQUENCES:
             fault = f"at most {MAX_REQUEST_SEQUENCES} replies are allowed (MAX_REQUEST_SEQUENCES)"
             raise RequestError(fault, param="num_return_sequences")
-        return [each for row in batch for each in self._sequences(rows[row], row, counts[row])]
+        return [each for row in batch for each in self._row(rows[row], row, counts[row])]
 
-    def _sequences(self, given: Tensors, row: int, count: int) -> Iterator[Sequence]:
+    def _row(self, given: Tensors, row: int, count: int) -> Iterator[SequenceRequest]:
         self._refuse_the_unusable(given)
         prompt = "".join(_texts(given, "text_input"))
-        rule = self.settings.rule_for("".join(_texts(given, "stop_when")))
+        rule = self.parameters.rule_for("".join(_texts(given, "stop_when")))
         # The core model matches stop words as tokens, and misses them when they are cut otherwise.
         rules: list[Rule] = [text(word, keep=True) for word in _texts(given, "stop_words")]
         rules += [rule] if rule else []
         inputs = self._core_inputs(given, prompt)
         stream = _scalar(given, "stream", False)
-        exclude_input = _scalar(given, "exclude_input_in_output", self.settings.exclude_input)
+        exclude_input = _scalar(given, "exclude_input_in_output", self.parameters.exclude_input)
         vocabulary = None if "end_id" in given else self.vocabulary
         for index in range(count):
             if index and (seed := self.wiring.to_core.get("seed")):
                 # TensorRT-LLM seeds the sequences of one request in the same way.
                 following = (_scalar(given, "seed", 0) + index) % 2**64
                 inputs = inputs | {seed: np.array([[following]], np.uint64)}
-            yield Sequence(
+            yield SequenceRequest(
                 prompt=prompt,
                 inputs={name: value[0] for name, value in inputs.items()}
                 if self.wiring.takes_text

@@ -1,4 +1,4 @@
-"""What TensorRT-LLM's models call their inputs, across layouts and releases."""
+"""The conventions of TensorRT-LLM's Triton models, across layouts and releases."""
 
 from __future__ import annotations
 
