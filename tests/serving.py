@@ -8,7 +8,7 @@ import uvicorn
 
 from stopwhen.server.app import create_app
 from stopwhen.server.listening import bind
-from stopwhen.server.settings import Settings
+from stopwhen.server.service import Settings
 
 
 @contextlib.contextmanager

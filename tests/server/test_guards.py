@@ -16,7 +16,7 @@ import stopwhen as sw
 from stopwhen.engines.protocol import Status
 from stopwhen.server import limits
 from stopwhen.server.listening import bind, serve, warn_if_open
-from stopwhen.server.settings import Settings
+from stopwhen.server.service import Settings
 from tests.scripted import ScriptedEngine
 from tests.serving import eventually, serving
 

@@ -56,7 +56,7 @@ def serve(
     """Serve a model to OpenAI clients. Each option can also be set as STOPWHEN_<NAME>."""
     from stopwhen.engines import open_engine
     from stopwhen.server import listening
-    from stopwhen.server.settings import Settings
+    from stopwhen.server.service import Settings
 
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s", datefmt="%H:%M:%S")
     logging.getLogger("stopwhen").setLevel(logging.INFO)

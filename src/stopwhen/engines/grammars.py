@@ -13,7 +13,7 @@ from typing import Any, TypeAlias
 
 from stopwhen.engines.limits import MAX_RESUME_STEPS
 from stopwhen.errors import RequestError, unsupported
-from stopwhen.grammar import Grammar, JsonSchema, regex
+from stopwhen.grammar import Gbnf, Grammar, JsonSchema, regex
 from stopwhen.grammar.graph import (
     Character,
     Either,
@@ -59,17 +59,18 @@ def refuse_skipped_keywords(grammar: JsonSchema, server: str, *, llama_cpp: bool
                 raise unsupported(grammar.param, f"at {path}: {server} cannot enforce {keyword!r}")
 
 
-def gbnf_of(grammar: Grammar) -> str:
-    """A regex or a choice as GBNF."""
-    return _write(Translation().graph(grammar))
-
-
-def gbnf_after(grammar: Grammar, start: str, owed: str, server: str) -> str:
+def gbnf_of(grammar: Grammar, server: str, start: str = "", owed: str = "") -> str:
     """The GBNF of what may follow `start`, of which the model has yet to write `owed`."""
+    if isinstance(grammar, Gbnf) and not (start or owed):
+        return grammar.text
     root = Series([Translation().graph(grammar)])
-    if obstacle := _spell_out_scalars(root):
+    if (obstacle := _spell_out_scalars(root)) and (start or owed):
         cannot = f"{server} cannot resume {grammar.param} after a forced start"
         raise unsupported("start", f"{cannot}, because of {obstacle}; leave out one or the other")
+    if obstacle:
+        raise unsupported(
+            grammar.param, f"{server} is sent this as GBNF, which rules out {obstacle}"
+        )
     rest = _remainder(root, start)
     if rest is None and isinstance(grammar, JsonSchema):
         rest = _remainder(root, _tidied(start))

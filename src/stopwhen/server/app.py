@@ -1,10 +1,11 @@
-"""The routes."""
+"""The FastAPI application: its routes, and the API key that guards them."""
 
 from __future__ import annotations
 
 import asyncio
 import functools
 import json
+import secrets
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
@@ -15,20 +16,18 @@ from fastapi.middleware.cors import CORSMiddleware
 from fastapi.responses import JSONResponse
 from prometheus_client import CONTENT_TYPE_LATEST
 from starlette.exceptions import HTTPException
+from starlette.types import ASGIApp, Receive, Scope, Send
 
 from stopwhen import __version__
 from stopwhen.engines import Engine
 from stopwhen.errors import RequestError, StopwhenError
 from stopwhen.server import tokens
-from stopwhen.server.auth import RequireKey
-from stopwhen.server.body import parse_body, read_body
-from stopwhen.server.errors import error_response
-from stopwhen.server.exchange import Exchange
-from stopwhen.server.metrics import Record
 from stopwhen.server.openapi import components, takes
 from stopwhen.server.playground import playground
-from stopwhen.server.service import Service
-from stopwhen.server.settings import Settings
+from stopwhen.server.request import parse_body, read_body
+from stopwhen.server.response import GeneratingResponse
+from stopwhen.server.service import Service, Settings
+from stopwhen.server.wire.base import error_response
 from stopwhen.server.wire.chat import ChatWire
 from stopwhen.server.wire.completions import CompletionsWire
 from stopwhen.server.wire.llama import LlamaWire
@@ -63,21 +62,38 @@ def create_app(engine: Engine, settings: Settings) -> FastAPI:
     return app
 
 
+class RequireKey:
+    """Middleware that asks for the API key, on all but the health check and the static page."""
+
+    def __init__(self, app: ASGIApp, key: str) -> None:
+        self._app = app
+        self._key = key.encode()
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        app = self._app
+        if scope["type"] == "http" and scope["path"] not in ("/", "/health"):
+            scheme, _, key = dict(scope["headers"]).get(b"authorization", b"").partition(b" ")
+            if scheme.lower() != b"bearer" or not secrets.compare_digest(key.strip(), self._key):
+                fault = "this server needs its API key, as Authorization: Bearer KEY"
+                app = error_response(RequestError(fault, code="invalid_api_key", status=401))
+        await app(scope, receive, send)
+
+
 def _add_generating_routes(app: FastAPI, service: Service) -> None:
     @app.post("/v1/chat/completions", openapi_extra=takes("Chat"))
     async def chat() -> Response:
         """Answer a conversation, as OpenAI does."""
-        return Exchange(service, ChatWire)
+        return GeneratingResponse(service, ChatWire)
 
     @app.post("/v1/completions", openapi_extra=takes("Completion"))
     async def completions() -> Response:
         """Continue a text, as OpenAI does."""
-        return Exchange(service, CompletionsWire)
+        return GeneratingResponse(service, CompletionsWire)
 
     @app.post("/completion", openapi_extra=takes("Completion"))
     async def completion() -> Response:
         """Continue a text, and answer in llama-server's shape."""
-        return Exchange(service, LlamaWire)
+        return GeneratingResponse(service, LlamaWire)
 
     # llama-server answers at these too, so clients are often set up without the /v1.
     app.add_api_route("/chat/completions", chat, methods=["POST"], include_in_schema=False)
@@ -87,17 +103,10 @@ def _add_generating_routes(app: FastAPI, service: Service) -> None:
 def _add_token_routes(app: FastAPI, service: Service) -> None:
     def add(path: str, lookup: Lookup, schema: str) -> None:
         async def route(request: Request) -> Response:
-            record = Record(path, fault="error")
-            try:
-                with service.places(1):
-                    body = await asyncio.to_thread(parse_body, await read_body(request))
-                    result = await asyncio.to_thread(json.dumps, await lookup(service, body))
+            with service.metrics.recording(path) as record, service.admit(1):
+                body = await asyncio.to_thread(parse_body, await read_body(request))
+                result = await asyncio.to_thread(json.dumps, await lookup(service, body))
                 record.status, record.fault = 200, "done"
-            except StopwhenError as error:
-                record.status = error.status
-                raise
-            finally:
-                service.metrics.record(record)
             return Response(result, media_type="application/json")
 
         app.post(path, name=lookup.__name__, openapi_extra=takes(schema))(route)
@@ -126,7 +135,7 @@ def _add_reporting_routes(app: FastAPI, service: Service) -> None:
     @app.get("/metrics", response_class=Response)
     async def metrics() -> Response:
         """Counters for Prometheus."""
-        report = service.metrics.render(service.in_hand, await engine.status())
+        report = service.metrics.render(service.in_flight, await engine.status())
         return Response(report, media_type=CONTENT_TYPE_LATEST)
 
 

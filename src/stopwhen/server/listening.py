@@ -1,4 +1,4 @@
-"""The socket, and uvicorn on it."""
+"""Binds the server's socket, and runs uvicorn on it."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from stopwhen.engines import Engine
 from stopwhen.errors import StopwhenError
 from stopwhen.server import limits
 from stopwhen.server.app import create_app
-from stopwhen.server.settings import Settings
+from stopwhen.server.service import Settings
 
 logger = logging.getLogger("stopwhen")
 

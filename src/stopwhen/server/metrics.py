@@ -4,19 +4,15 @@ from __future__ import annotations
 
 import logging
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 
-from prometheus_client import (
-    CollectorRegistry,
-    Counter,
-    Gauge,
-    Histogram,
-    ProcessCollector,
-    generate_latest,
-)
+import prometheus_client as prometheus
+from prometheus_client import Counter, Gauge, Histogram
 
 from stopwhen.engines.protocol import Status
+from stopwhen.errors import StopwhenError
 from stopwhen.generation.replies import Chunk, Usage
 
 logger = logging.getLogger("stopwhen.requests")
@@ -27,8 +23,8 @@ _SECONDS = (0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 300)
 
 
 @dataclass
-class Record:
-    """The story of one request."""
+class RequestRecord:
+    """What is known of one request, for its metrics and its line in the log."""
 
     route: str
     arrived: float = field(default_factory=time.monotonic)
@@ -43,11 +39,17 @@ class Record:
             self.first_token = time.monotonic() - self.arrived
         self.endings += (chunk for chunk in chunks if chunk.finish_reason)
 
+    def fail(self, error: Exception) -> None:
+        # Not the message, which may quote the request.
+        self.status, self.fault = error.status if isinstance(error, StopwhenError) else 500, "error"
+
 
 class Metrics:
+    """The Prometheus metrics of one server."""
+
     def __init__(self) -> None:
-        registry = self._registry = CollectorRegistry()
-        ProcessCollector(registry=registry)
+        registry = self._registry = prometheus.CollectorRegistry()
+        prometheus.ProcessCollector(registry=registry)
 
         def counter(name: str, meaning: str, *labels: str) -> Counter:
             return Counter(name, meaning, labels, namespace="stopwhen", registry=registry)
@@ -65,7 +67,19 @@ class Metrics:
         self._duration = seconds("request_duration_seconds", "From arrival to the end.")
         self._queue = Gauge("stopwhen_queue", "Choices in hand.", ["state"], registry=registry)
 
-    def record(self, record: Record) -> None:
+    @contextmanager
+    def recording(self, route: str) -> Iterator[RequestRecord]:
+        """The span of one request, which is counted and logged however it ends."""
+        record = RequestRecord(route)
+        try:
+            yield record
+        except Exception as error:
+            record.fail(error)
+            raise
+        finally:
+            self._count(record)
+
+    def _count(self, record: RequestRecord) -> None:
         usage, seconds = record.usage, time.monotonic() - record.arrived
         self._requests.labels(record.route, record.status).inc()
         self._tokens.labels("prompt").inc(usage.prompt_tokens)
@@ -91,7 +105,7 @@ class Metrics:
             record.fault or ",".join(sorted(outcomes)) or "cancelled",
         )
 
-    def render(self, in_hand: int, status: Status) -> bytes:
-        self._queue.labels("running").set(max(status.running, in_hand - status.waiting))
+    def render(self, in_flight: int, status: Status) -> bytes:
+        self._queue.labels("running").set(max(status.running, in_flight - status.waiting))
         self._queue.labels("waiting").set(status.waiting)
-        return generate_latest(self._registry)
+        return prometheus.generate_latest(self._registry)

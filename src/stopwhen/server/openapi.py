@@ -7,7 +7,7 @@ from typing import Any
 from stopwhen.params.catalogue import is_chat_only, schemas
 from stopwhen.params.spellings import ALIASES
 from stopwhen.rules import rule_schema
-from stopwhen.server.order import STREAM_OPTIONS
+from stopwhen.server.request import STREAM_OPTIONS
 
 _STRING, _BOOLEAN = {"type": "string"}, {"type": "boolean"}
 _RULE = {"$ref": "#/components/schemas/Rule"}

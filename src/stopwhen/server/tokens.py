@@ -1,4 +1,4 @@
-"""`/tokenize`, `/detokenize` and `/apply-template`, as llama-server has them."""
+"""The routes `/tokenize`, `/detokenize` and `/apply-template`, as llama-server has them."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from stopwhen.engines.template import Rendered
 from stopwhen.errors import RequestError
 from stopwhen.params.unicode import refuse_surrogates
 from stopwhen.server import limits
-from stopwhen.server.order import flag, take_order
+from stopwhen.server.request import flag, plan_request
 from stopwhen.server.service import Service
 
 
@@ -44,8 +44,8 @@ async def detokenize(service: Service, body: dict[str, Any]) -> dict[str, Any]:
 
 
 async def apply_template(service: Service, body: dict[str, Any]) -> dict[str, Any]:
-    order = await asyncio.to_thread(take_order, body, service.engine, service.settings, chat=True)
-    (plan,) = order.plans
+    request = await asyncio.to_thread(plan_request, body, service, chat=True)
+    (plan,) = request.plans
     if not isinstance(plan.prompt, Rendered):
         raise RequestError(f"{service.engine.name} renders its own template, and does not share it")
     return {"prompt": plan.prompt.text + plan.start}

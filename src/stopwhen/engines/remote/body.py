@@ -7,11 +7,11 @@ import reprlib
 from collections.abc import Mapping
 from typing import Any
 
-from stopwhen.engines.grammars import gbnf_after, gbnf_of, refuse_skipped_keywords
+from stopwhen.engines.grammars import gbnf_of, refuse_skipped_keywords
 from stopwhen.engines.protocol import Conversation, Request
 from stopwhen.engines.remote.dialects import ANY_SUPPORTS, Dialect, Fields
 from stopwhen.errors import RequestError, unsupported
-from stopwhen.grammar import Gbnf, Grammar, JsonSchema, Regex
+from stopwhen.grammar import Grammar, JsonSchema, Regex
 from stopwhen.params import is_neutral
 from stopwhen.params.catalogue import is_chat_only
 
@@ -59,7 +59,7 @@ def grammar_fields(
         if dialect.gbnf is None:
             fault = f"{dialect.title} cannot resume {grammar.param} after a forced start"
             raise unsupported("start", fault)
-        return dialect.gbnf(gbnf_after(grammar, start, owed, dialect.title))
+        return dialect.gbnf(gbnf_of(grammar, dialect.title, start, owed))
     match grammar:
         case JsonSchema():
             if dialect.skips_keywords:
@@ -71,7 +71,7 @@ def grammar_fields(
         case Regex() if dialect.regex:
             return dialect.regex(grammar.pattern)
         case _ if dialect.gbnf:
-            return dialect.gbnf(grammar.text if isinstance(grammar, Gbnf) else gbnf_of(grammar))
+            return dialect.gbnf(gbnf_of(grammar, dialect.title))
     raise unsupported(grammar.param, f"{dialect.title} takes no grammar but a JSON Schema")
 
 

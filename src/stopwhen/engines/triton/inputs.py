@@ -6,14 +6,14 @@ import secrets
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
-from stopwhen.engines.grammars import gbnf_after, gbnf_of, refuse_skipped_keywords
+from stopwhen.engines.grammars import gbnf_of, refuse_skipped_keywords
 from stopwhen.engines.healing import split_space
 from stopwhen.engines.prompt import PromptReader
 from stopwhen.engines.protocol import Conversation, PromptInfo, Request
 from stopwhen.engines.template import Rendered
 from stopwhen.engines.triton.tokenizer import HubTokenizer
 from stopwhen.errors import unsupported
-from stopwhen.grammar import Gbnf, Grammar, JsonSchema, Regex
+from stopwhen.grammar import Grammar, JsonSchema, Regex
 from stopwhen.params import Params
 
 if TYPE_CHECKING:  # These need the triton extra, which the manual's table of parameters does not.
@@ -164,10 +164,9 @@ def _guide(grammar: Grammar, start: str, owed: str) -> tuple[str, str]:
     """The type and the text of the guide after `start`, of which `owed` is yet to be written."""
     if isinstance(grammar, JsonSchema):
         refuse_skipped_keywords(grammar, "Triton", llama_cpp=False)
-    if start or owed:
-        return "ebnf_grammar", gbnf_after(grammar, start, owed, "Triton")
-    if isinstance(grammar, JsonSchema):
-        return "json_schema", grammar.text
-    if isinstance(grammar, Regex):
-        return "regex", grammar.pattern
-    return "ebnf_grammar", grammar.text if isinstance(grammar, Gbnf) else gbnf_of(grammar)
+    match grammar:
+        case JsonSchema() if not (start or owed):
+            return "json_schema", grammar.text
+        case Regex() if not (start or owed):
+            return "regex", grammar.pattern
+    return "ebnf_grammar", gbnf_of(grammar, "Triton", start, owed)

@@ -1,4 +1,4 @@
-"""The way into vLLM's output processor, which both `vllm.LLM` and `vllm serve` have."""
+"""The hook in vLLM's output processor, which both `vllm.LLM` and `vllm serve` have."""
 
 from __future__ import annotations
 
@@ -8,8 +8,8 @@ from contextvars import ContextVar
 from typing import Any
 
 from stopwhen.errors import RequestError
+from stopwhen.integrations.vllm.choice import Listener, WatchedChoice
 from stopwhen.integrations.vllm.job import Job
-from stopwhen.integrations.vllm.reply import Listener, Reply
 from stopwhen.integrations.vllm.support import check_vllm, unsupported
 
 #: Gives the job for the next choice that is added, from the choice's index within its prompt.
@@ -55,13 +55,14 @@ def install(engine: Any) -> None:
         vllm_add_request(request, prompt, parent, index, *rest, **options)
         if job:
             state = processor.request_states[request.request_id]
-            Reply(state, processor.tokenizer, job, request.sampling_params.min_tokens, listener)
+            min_tokens = request.sampling_params.min_tokens
+            WatchedChoice(state, processor.tokenizer, job, min_tokens, listener)
 
     def process_outputs(steps: list[Any], *rest: Any, **options: Any) -> Any:
         states = processor.request_states
         for step in steps:
-            if reply := getattr(states.get(step.request_id), "stopwhen_reply", None):
-                reply.steps.append(step)
+            if choice := getattr(states.get(step.request_id), "stopwhen_choice", None):
+                choice.steps.append(step)
         return vllm_process_outputs(steps, *rest, **options)
 
     processor.add_request, processor.process_outputs = add_request, process_outputs

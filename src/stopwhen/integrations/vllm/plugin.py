@@ -7,9 +7,9 @@ from collections.abc import AsyncGenerator, Mapping
 from typing import Any
 
 from stopwhen.errors import RequestError
-from stopwhen.integrations.vllm.exchange import Exchange, error_response
 from stopwhen.integrations.vllm.hook import install
 from stopwhen.integrations.vllm.job import Job, Markers, prefill_of
+from stopwhen.integrations.vllm.responses import ResponseEditor, error_response
 from stopwhen.integrations.vllm.support import unsupported
 from stopwhen.rules import Rule, any_of, load_functions, rule
 from stopwhen.rules.named_functions import Functions
@@ -51,21 +51,21 @@ class Plugin:
 
         async def create_with_rules(request: Any, *arguments: Any, **options: Any) -> Any:
             try:
-                exchange = Exchange(handler, self._job(request))
+                editor = ResponseEditor(handler, self._job(request))
             except RequestError as error:
                 return error_response(handler, error)
             try:
-                with exchange.active():
+                with editor.active():
                     response = await create(request, *arguments, **options)
             except Exception:
-                if exchange.error is None:
+                if editor.error is None:
                     raise
-            if exchange.error:
-                return error_response(handler, exchange.error)
+            if editor.error:
+                return error_response(handler, editor.error)
             if isinstance(response, AsyncGenerator):
-                return exchange.stream(response)
+                return editor.stream(response)
             if hasattr(response, "choices"):
-                exchange.complete(response)
+                editor.complete(response)
             return response
 
         setattr(handler, method, create_with_rules)

@@ -1,4 +1,4 @@
-"""`/v1/chat/completions`."""
+"""The wire format of `/v1/chat/completions`."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ class ChatWire(OpenAiWire):
 
     def first_events(self) -> Iterable[Json]:
         opening = {"delta": {"role": "assistant", "content": ""}, "logprobs": None}
-        for index in range(self.order.choices):
+        for index in range(self.request.choices):
             yield self.event({"index": index, **opening, "finish_reason": None, "stopped_by": None})
 
     def content(self, part: Choice | Chunk) -> Json:

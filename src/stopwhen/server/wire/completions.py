@@ -1,11 +1,11 @@
-"""`/v1/completions`."""
+"""The wire format of `/v1/completions`."""
 
 from __future__ import annotations
 
 from collections import Counter
 
 from stopwhen.generation.replies import Choice, Chunk
-from stopwhen.server.order import Order
+from stopwhen.server.request import PlannedRequest
 from stopwhen.server.wire.base import Json, OpenAiWire
 from stopwhen.transcript import Logprob
 
@@ -14,8 +14,8 @@ class CompletionsWire(OpenAiWire):
     id_prefix = "cmpl"
     whole_object = event_object = "text_completion"
 
-    def __init__(self, order: Order) -> None:
-        super().__init__(order)
+    def __init__(self, request: PlannedRequest) -> None:
+        super().__init__(request)
         self._sent: Counter[int] = Counter()
 
     def content(self, part: Choice | Chunk) -> Json:

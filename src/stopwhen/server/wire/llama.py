@@ -1,4 +1,4 @@
-"""`/completion`, in llama-server's shape."""
+"""The wire format of `/completion`, which is llama-server's."""
 
 from __future__ import annotations
 
@@ -7,13 +7,13 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 
 from stopwhen.generation.replies import Choice, Chunk, Usage, join
-from stopwhen.server.order import Order
+from stopwhen.server.request import PlannedRequest
 from stopwhen.server.wire.base import Json, Wire, ending, token_entries
 
 
 class LlamaWire(Wire):
-    def __init__(self, order: Order) -> None:
-        super().__init__(order)
+    def __init__(self, request: PlannedRequest) -> None:
+        super().__init__(request)
         self._began = time.monotonic()
         self._first_chunk: dict[int, float] = {}
         self._last_chunk: dict[int, tuple[float, Usage]] = {}
@@ -53,15 +53,15 @@ class LlamaWire(Wire):
         return content
 
     def _summary(self, part: Choice | Chunk) -> Json:
-        params, (ended, usage) = self.order.params, self._last_chunk[part.index]
+        params, (ended, usage) = self.request.params, self._last_chunk[part.index]
         first = self._first_chunk[part.index]
         limited = part.finish_reason == "length"
         out_of_tokens = usage.completion_tokens == params.get("max_tokens")
         settings = {name: value for name, value in params.items() if name != "stop_when"}
         return {
             "stop": True,
-            "model": self.order.model,
-            "prompt": self.order.plans[part.index // params.get("n", 1)].prompt,
+            "model": self.request.model,
+            "prompt": self.request.plans[part.index // params.get("n", 1)].prompt,
             "generation_settings": {**settings, "n_predict": params.get("max_tokens", -1)},
             "tokens_predicted": usage.completion_tokens,
             "tokens_evaluated": usage.prompt_tokens,

@@ -1,4 +1,4 @@
-"""One HTTP request to `vllm serve`: its job on the way in, and `stopped_by` on the way out."""
+"""Adds `stopped_by` to the responses of `vllm serve`."""
 
 from __future__ import annotations
 
@@ -6,26 +6,25 @@ import json
 import secrets
 from collections.abc import AsyncGenerator
 from contextlib import AbstractContextManager, aclosing
-from dataclasses import dataclass
 from http import HTTPStatus
-from typing import Any
+from typing import Any, NamedTuple
 
 from stopwhen.errors import StopwhenError
 from stopwhen.integrations.vllm.hook import assigning
 from stopwhen.integrations.vllm.job import Job
 
 
-@dataclass(frozen=True)
-class _Ending:
+class _Ending(NamedTuple):
     stop_reason: object
     stopped_by: dict[str, Any] | None = None
     tokens_cut: int = 0
 
 
-class Exchange:
-    """Carries how each choice ended past vLLM's route, which copies only the fields it knows.
+class ResponseEditor:
+    """Amends the response to one HTTP request with how each of its choices ended.
 
-    A choice travels with a ticket for its `stop_reason`, which is traded back in the response.
+    vLLM's route copies only the fields that it knows. So a choice goes through it with a random
+    key as its `stop_reason`, by which its ending is looked up afterwards.
 
     Attributes:
         error: The first failure of the rule, which vLLM would call "Internal server error".
@@ -38,15 +37,15 @@ class Exchange:
         self._endings: dict[object, _Ending] = {}
 
     def active(self) -> AbstractContextManager[None]:
-        """While this is entered, the requests that vLLM adds are this exchange's."""
+        """While this is entered, the requests that vLLM adds get this request's job."""
         return assigning(lambda choice: self._job, self._note)
 
     def _note(self, output: Any, tokens_cut: int) -> None:
         self.error = self.error or output.error
         if output.stopped_by:
-            ticket = secrets.token_hex(16)
+            key = secrets.token_hex(16)
             ending = _Ending(output.stop_reason, output.stopped_by.to_json(), tokens_cut)
-            self._endings[ticket], output.stop_reason = ending, ticket
+            self._endings[key], output.stop_reason = ending, key
 
     def complete(self, response: Any) -> None:
         """Amend a whole response."""

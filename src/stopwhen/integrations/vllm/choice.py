@@ -17,8 +17,8 @@ logger = logging.getLogger("stopwhen")
 Listener = Callable[[Any, int], None]
 
 
-class Reply:
-    """Takes over three methods of one of vLLM's `RequestState`s until the choice ends.
+class WatchedChoice:
+    """One choice with a rule. Until it ends, it replaces three methods of its `RequestState`.
 
     They run in the loop that serves every request, so a failure is recorded, and never raised.
 
@@ -47,13 +47,13 @@ class Reply:
         state.detokenizer.update = self._update
         state.make_request_output = self._request_output
         state._new_completion_output = self._completion_output
-        state.stopwhen_reply = self
+        state.stopwhen_choice = self
 
-    def _let_go(self) -> None:
+    def _restore(self) -> None:
         # Otherwise the state and its prompt would wait for the cycle collector.
         state = self._state
         del state.detokenizer.update
-        del state.make_request_output, state._new_completion_output, state.stopwhen_reply
+        del state.make_request_output, state._new_completion_output, state.stopwhen_choice
 
     def _update(self, token_ids: list[int], ends_in_stop_token: bool) -> str | None:
         """Read a step. A string for an answer is the `stop_reason` that ends the request."""
@@ -134,8 +134,8 @@ class Reply:
         logprobs = processor.logprobs
         if logprobs is None:
             return None, None
-        surplus = sum(_sampled(logprobs[index]) for index in range(end, len(logprobs)))
-        return logprobs[start:end], processor.cumulative_logprob - surplus
+        beyond = sum(_sampled(logprobs[index]) for index in range(end, len(logprobs)))
+        return logprobs[start:end], processor.cumulative_logprob - beyond
 
     def _request_output(self, *arguments: Any, **options: Any) -> Any:
         finish = options["finish_reason"] if "finish_reason" in options else arguments[2]
@@ -143,7 +143,7 @@ class Reply:
             return None
         output = self._vllm_request_output(*arguments, **options)
         if finish is not None:
-            self._let_go()
+            self._restore()
         return output
 
     def _completion_output(self, *arguments: Any, **options: Any) -> Any:

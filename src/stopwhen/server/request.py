@@ -1,20 +1,24 @@
-"""From a parsed body to plans. The three generating routes differ only in where the prompt is."""
+"""Reads a request's body within limits, parses it, and plans what it asks for."""
 
 from __future__ import annotations
 
+import asyncio
+import json
 import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NoReturn
 
-from stopwhen.engines import Engine
+from starlette.requests import ClientDisconnect, Request
+
 from stopwhen.errors import RequestError
 from stopwhen.generation.batches import is_batch
 from stopwhen.generation.plan import Plan, Planner
 from stopwhen.params import Params, parse_params
 from stopwhen.params.limits import MAX_CHOICES
 from stopwhen.params.parse import KNOWN
-from stopwhen.server.settings import Settings
+from stopwhen.server import limits
+from stopwhen.server.service import Service
 
 logger = logging.getLogger("stopwhen")
 
@@ -22,8 +26,8 @@ STREAM_OPTIONS = ("include_usage", "continuous_usage_stats", "include_obfuscatio
 
 
 @dataclass(frozen=True)
-class Order:
-    """What one HTTP request asks for."""
+class PlannedRequest:
+    """A generating request, checked and planned, with the options of its response."""
 
     plans: list[Plan]
     params: Params
@@ -37,7 +41,40 @@ class Order:
         return len(self.plans) * self.params.get("n", 1)
 
 
-def take_order(body: dict[str, Any], engine: Engine, settings: Settings, *, chat: bool) -> Order:
+async def read_body(request: Request) -> bytes:
+    # Any web page can post a form to this machine, but not with this type unless CORS allows it.
+    kind = request.headers.get("content-type", "").partition(";")[0].strip().lower()
+    if kind != "application/json":
+        raise RequestError("the Content-Type must be application/json", status=415)
+    try:
+        return await asyncio.wait_for(_read(request), limits.MAX_UPLOAD_SECONDS)
+    except (asyncio.TimeoutError, ClientDisconnect):
+        fault = f"the body did not arrive in {limits.MAX_UPLOAD_SECONDS} s (MAX_UPLOAD_SECONDS)"
+        raise RequestError(fault, status=408) from None
+
+
+def parse_body(body: bytes) -> dict[str, Any]:
+    too_deep = f"the body nests more than {limits.MAX_BODY_DEPTH} deep (MAX_BODY_DEPTH)"
+    try:
+        parsed = json.loads(body, parse_constant=_refuse_constant)
+    except RecursionError:
+        raise RequestError(too_deep) from None
+    except ValueError as error:
+        raise RequestError(f"the body is not valid JSON: {error}") from None
+    if not isinstance(parsed, dict):
+        raise RequestError("the body must be a JSON object")
+    level: list[Any] = [parsed]
+    for _ in range(limits.MAX_BODY_DEPTH):
+        inside = (each.values() if isinstance(each, dict) else each for each in level)
+        level = [each for values in inside for each in values if isinstance(each, dict | list)]
+        if not level:
+            return parsed
+    raise RequestError(too_deep)
+
+
+def plan_request(body: dict[str, Any], service: Service, *, chat: bool) -> PlannedRequest:
+    """The three generating routes differ only in where the prompt is."""
+    engine, settings = service.engine, service.settings
     field, other = ("messages", "prompt") if chat else ("prompt", "messages")
     given = body.pop(field, None)
     if given is None:
@@ -64,7 +101,7 @@ def take_order(body: dict[str, Any], engine: Engine, settings: Settings, *, chat
             raise RequestError(fault, param="prompt")
     plans = list(map(Planner(engine, params, chat=chat).plan, prompts))
     model = params.get("model") if "model" in engine.supports else None
-    return Order(plans, params, model or engine.model, stream, *options)
+    return PlannedRequest(plans, params, model or engine.model, stream, *options)
 
 
 def flag(body: dict[str, Any], name: str, *, default: bool = False, within: str = "") -> bool:
@@ -85,3 +122,23 @@ def _stream_options(given: object) -> tuple[bool, bool]:
     for name in [*options, *["include_obfuscation"] * padding]:
         raise RequestError("is not supported", param=f"stream_options.{name[:100]}")
     return usage, continuous
+
+
+async def _read(request: Request) -> bytes:
+    body = bytearray()
+    declared = request.headers.get("content-length", "")
+    _check_size(int(declared) if declared.isdecimal() else 0)
+    async for part in request.stream():
+        body += part
+        _check_size(len(body))
+    return bytes(body)
+
+
+def _check_size(size: int) -> None:
+    if size > limits.MAX_BODY_BYTES:
+        fault = f"the body is larger than {limits.MAX_BODY_BYTES} bytes (MAX_BODY_BYTES)"
+        raise RequestError(fault, status=413)
+
+
+def _refuse_constant(name: str) -> NoReturn:
+    raise ValueError(f"{name} is not a number in JSON")

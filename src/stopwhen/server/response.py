@@ -1,4 +1,4 @@
-"""One generating request, from its body to the last byte of its response."""
+"""The response of a generating route, from reading the request to the last byte."""
 
 from __future__ import annotations
 
@@ -13,13 +13,9 @@ from stopwhen.errors import StopwhenError
 from stopwhen.generation.generation import Generation
 from stopwhen.generation.replies import Chunk
 from stopwhen.server import limits
-from stopwhen.server.body import parse_body, read_body
-from stopwhen.server.errors import error_body, error_response
-from stopwhen.server.framing import Framer, encode, frame
-from stopwhen.server.metrics import Record
-from stopwhen.server.order import Order, take_order
+from stopwhen.server.request import PlannedRequest, parse_body, plan_request, read_body
 from stopwhen.server.service import Service
-from stopwhen.server.wire.base import Wire
+from stopwhen.server.wire.base import Framer, Wire, encode, error_body, frame
 
 _STREAM_HEADERS = [
     (b"content-type", b"text/event-stream; charset=utf-8"),
@@ -28,8 +24,8 @@ _STREAM_HEADERS = [
 ]
 
 
-class Exchange(Response):
-    """Generates while it responds, and stops generating the moment the client is gone."""
+class GeneratingResponse(Response):
+    """A response that generates as it is sent, and stops the moment the client is gone."""
 
     def __init__(self, service: Service, wire: type[Wire]) -> None:
         super().__init__()
@@ -41,27 +37,17 @@ class Exchange(Response):
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         self._send = send
-        self._record = record = Record(scope["path"])
-        try:
-            with self._service.places(1):
+        service, chat = self._service, self._wire.chat
+        with service.metrics.recording(scope["path"]) as self._record:
+            with service.admit(1):
                 body = await read_body(Request(scope, receive))
                 # Templates, patterns and schemas can be large, and this loop serves everyone.
-                order = await asyncio.to_thread(self._take_order, body)
-            del body
-            with self._service.places(order.choices):
-                await self._supervise(asyncio.create_task(self._respond(order)), receive)
-        except StopwhenError as error:
-            self._note_failure(error)
-            await error_response(error)(scope, receive, send)
-        except Exception:
-            record.status, record.fault = 500, "error"
-            raise
-        finally:
-            self._service.metrics.record(record)
-
-    def _take_order(self, body: bytes) -> Order:
-        service = self._service
-        return take_order(parse_body(body), service.engine, service.settings, chat=self._wire.chat)
+                request = await asyncio.to_thread(
+                    lambda: plan_request(parse_body(body), service, chat=chat)
+                )
+            body = b""  # It may be large, and the reply long.
+            with service.admit(request.choices):
+                await self._supervise(asyncio.create_task(self._respond(request)), receive)
 
     async def _supervise(self, work: asyncio.Task[None], receive: Receive) -> None:
         """Keep a silent stream alive, and end the work if the client leaves or stops reading."""
@@ -88,11 +74,13 @@ class Exchange(Response):
         if not work.cancelled():
             work.result()
 
-    async def _respond(self, order: Order) -> None:
-        wire = self._wire(order)
-        generation = await Generation.start(self._service.engine, order.plans, self._record.arrived)
+    async def _respond(self, request: PlannedRequest) -> None:
+        wire = self._wire(request)
+        generation = await Generation.start(
+            self._service.engine, request.plans, self._record.arrived
+        )
         try:
-            await (self._stream if order.stream else self._whole)(generation, wire)
+            await (self._stream if request.stream else self._whole)(generation, wire)
         finally:
             generation.cancel()
             self._record.usage = generation.usage()
@@ -113,14 +101,14 @@ class Exchange(Response):
         framer = Framer(wire)
         try:
             while chunks := await self._read(generation, wire):
-                if not wire.order.continuous_usage:
+                if not wire.request.continuous_usage:
                     await self._write(b"".join(map(framer.frame, chunks)))
                 elif events := [event for chunk in chunks for event in wire.events(chunk)]:
                     events[-1]["usage"] = generation.usage().to_json()
                     await self._write(frame(events))
         except StopwhenError as error:
             await self._finish(frame([error_body(error)]))
-            self._note_failure(error)
+            self._record.fail(error)
         else:
             await self._finish(frame(wire.last_events(generation.usage())) + wire.terminator)
 
@@ -145,7 +133,3 @@ class Exchange(Response):
         self._writing, self._last_write = True, time.monotonic()
         await self._send(message)
         self._writing = False
-
-    def _note_failure(self, error: StopwhenError) -> None:
-        # Not the message, which may quote the request.
-        self._record.status, self._record.fault = error.status, "error"
