@@ -16,6 +16,7 @@ lint: .venv/with-test .venv/with-lint .venv/with-triton
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
 
 bench: .venv/with-test .venv/with-bench
 	$(BIN)/python -m benchmarks $(ARGS)

@@ -1,4 +1,5 @@
 import os
+import warnings
 
 import pytest
 
@@ -8,6 +9,22 @@ MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 # Tests run servers and clients beside the model, whose threads crawl if they have to share a core.
 os.environ.setdefault("STOPWHEN_THREADS", "1")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call(item):
+    """Run a Triton test once more if a busy machine made Triton give up on one of its processes."""
+    try:
+        return (yield)
+    except (Exception, pytest.fail.Exception) as failure:
+        if not item.get_closest_marker("triton"):
+            raise
+        from tests.integrations.triton.stand_ins.deployment import restart_after_a_stall
+
+        if not restart_after_a_stall(failure):
+            raise
+        warnings.warn(f"Triton was restarted, after: {failure}", stacklevel=1)
+    return item.runtest()
 
 
 @pytest.fixture(scope="session")

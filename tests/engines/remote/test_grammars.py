@@ -10,8 +10,8 @@ import jsonschema
 import llama_cpp
 import pytest
 
-from stopwhen.engines.remote.body import grammar_fields
 from stopwhen.engines.remote.dialects import DIALECTS
+from stopwhen.engines.remote.fields import grammar_fields
 from stopwhen.errors import RequestError
 from stopwhen.grammar import Choice, Gbnf, JsonSchema, Regex
 from tests.grammar.test_differential import oracle_allows, random_grammar

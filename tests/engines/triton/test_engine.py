@@ -92,6 +92,8 @@ def test_of_32_requests_the_stopped_ones_leave_the_rest_whole(stoppable):
     scripts = [server.says(text, pace=PACE, ends="STOP" not in text) for text in texts]
     together(scripts)
     replies = llm.complete([script.prompt for script in scripts], stop="STOP")
+    for reply in replies:
+        assert reply.error is None, str(reply.error)
     assert [reply.text for reply in replies] == [text.split("STOP")[0] for text in texts]
     assert all(script.run.total() < 100 for script in scripts)
 
@@ -129,6 +131,29 @@ def test_a_control_token_gives_text_only_if_a_rule_names_it(core):
     script = server.says(" Hello<s>world")
     assert llm.complete(script.prompt).text == " Helloworld"
     assert llm.complete(script.prompt, stop="<s>").text == " Hello"
+
+
+@pytest.mark.parametrize("lap", [" The cat sat on the mat.", "The cat sat on the mat. "])
+def test_a_reply_that_recovers_keeps_the_models_own_tokens(lap):
+    server, llm = connect(CLASSIC, "tensorrt_llm", True)
+    script, encode = server.says(""), server.generator.encode
+    script.tokens = [token for letter in lap * 99 for token in encode(letter)]
+    with llm:
+        reply = llm.complete(script.prompt, stop_when=sw.loop(action="recover"), max_tokens=2000)
+    first, second = (run.request["prompt"] for run in script.runs[:2])
+    assert reply.recoveries and second == first + script.tokens[: len(lap)]
+
+
+def test_a_calls_grammar_has_its_arguments_values_or_is_refused():
+    def chat(kind):
+        parameters = {"type": "object", "properties": {"n": kind}, "required": ["n"]}
+        tools = [{"type": "function", "function": {"name": "add", "parameters": parameters}}]
+        return llm.chat("Add 4.", tools=tools, tool_choice="required", max_tokens=60)
+
+    with connect(CLASSIC, "tensorrt_llm", True)[1] as llm:
+        assert type(json.loads(chat({"type": "integer"}).tool_calls[0].arguments)["n"]) is int
+        with pytest.raises(sw.RequestError, match="a value with minimum"):
+            chat({"type": "integer", "minimum": 3})
 
 
 def test_a_users_control_token_stays_text(core):
@@ -286,6 +311,23 @@ def test_the_openai_routes_work_and_a_departed_client_is_cancelled():
         with client.stream("POST", "/v1/completions", json=body) as response:
             assert "choices" in json.loads(next(response.iter_lines()).removeprefix("data:"))
         assert script.run.total() < 200
+
+
+def test_a_reply_whose_instance_stalls_is_cut_short_with_an_error():
+    server = Deployment(BARE)
+    try:
+
+        def stall(out):
+            for instance in server.instances("stopwhen"):
+                instance.suspend()
+
+        script = server.says(" the", ends=False, pace=PACE)
+        with sw.LLM("stopwhen", engine=server.url) as llm:
+            (reply,) = llm.complete([script.prompt], stop_when=stall)
+        assert reply.text.startswith(" the") and reply.finish_reason is None
+        assert isinstance(reply.error, sw.EngineError) and "is not healthy" in str(reply.error)
+    finally:
+        server.close()
 
 
 def test_a_restart_gives_a_clear_error_and_then_all_is_well():

@@ -9,8 +9,8 @@ from typing import Any
 
 from stopwhen.engines.healing import split_space
 from stopwhen.engines.protocol import Conversation, Request
-from stopwhen.engines.remote.body import grammar_fields, parameter_fields
 from stopwhen.engines.remote.faults import optional_route
+from stopwhen.engines.remote.fields import grammar_fields, parameter_fields
 from stopwhen.engines.remote.server import Server
 from stopwhen.engines.remote.steps import EchoFilter, StepFilter
 from stopwhen.engines.remote.thinking import split_thinking, translate_thinking

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import atexit
-import functools
 import shutil
 import tempfile
 from pathlib import Path
@@ -61,9 +60,27 @@ class Deployment(Server):
         shutil.rmtree(self.folder)
 
 
-@functools.cache
+_SHARED: dict[Layout, Deployment] = {}
+
+
 def deployed(layout: Layout) -> Deployment:
     """A deployment that all tests share."""
-    deployment = Deployment(layout)
-    atexit.register(deployment.close)
-    return deployment
+    if layout not in _SHARED:
+        _SHARED[layout] = Deployment(layout)
+        atexit.register(_SHARED[layout].close)
+    return _SHARED[layout]
+
+
+def restart_after_a_stall(failure: BaseException) -> bool:
+    """Restart the shared servers if Triton gave up on an instance, and say whether it did.
+
+    It does so when the machine leaves an instance without a CPU for a second. That limit is fixed.
+    """
+    servers = _SHARED.values()
+    crashed = [server for server in servers if server.crashed_on_a_late_response()]
+    stalled = list(servers) if "is not healthy" in str(failure) and not crashed else crashed
+    for server in stalled:
+        server.stop()
+        server.generator.clear()
+        server.start()
+    return bool(stalled)

@@ -11,6 +11,8 @@ import time
 import urllib.request
 from pathlib import Path
 
+import psutil
+
 HOME = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "stopwhen-tests", "triton")
 HOST = "127.0.0.1"
 
@@ -71,6 +73,15 @@ class Server:
         for region in Path("/dev/shm").glob(f"{self.folder.name}-*"):
             region.unlink(missing_ok=True)
         return self._process.wait()
+
+    def crashed_on_a_late_response(self) -> bool:
+        """Whether it died as it does when an instance that it has given up on goes on sending."""
+        log = (self.folder / "triton.log").read_text().rpartition("Started HTTPService")[2]
+        return "Signal (11)" in log and "TRITONBACKEND_ResponseSend" in log
+
+    def instances(self, model: str) -> list[psutil.Process]:
+        children = psutil.Process(self._process.pid).children()
+        return [each for each in children if f"/{model}/" in " ".join(each.cmdline())]
 
     def _is_ready(self) -> bool:
         direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
