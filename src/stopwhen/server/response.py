@@ -37,17 +37,18 @@ class GeneratingResponse(Response):
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         self._send = send
-        service, chat = self._service, self._wire.chat
+        service = self._service
         with service.metrics.recording(scope["path"]) as self._record:
             with service.admit(1):
                 body = await read_body(Request(scope, receive))
                 # Templates, patterns and schemas can be large, and this loop serves everyone.
-                request = await asyncio.to_thread(
-                    lambda: plan_request(parse_body(body), service, chat=chat)
-                )
-            body = b""  # It may be large, and the reply long.
+                request = await asyncio.to_thread(self._plan, body)
+            del body
             with service.admit(request.choices):
                 await self._supervise(asyncio.create_task(self._respond(request)), receive)
+
+    def _plan(self, body: bytes) -> PlannedRequest:
+        return plan_request(parse_body(body), self._service, chat=self._wire.chat)
 
     async def _supervise(self, work: asyncio.Task[None], receive: Receive) -> None:
         """Keep a silent stream alive, and end the work if the client leaves or stops reading."""
@@ -75,10 +76,8 @@ class GeneratingResponse(Response):
             work.result()
 
     async def _respond(self, request: PlannedRequest) -> None:
-        wire = self._wire(request)
-        generation = await Generation.start(
-            self._service.engine, request.plans, self._record.arrived
-        )
+        wire, engine = self._wire(request), self._service.engine
+        generation = await Generation.start(engine, request.plans, self._record.arrived)
         try:
             await (self._stream if request.stream else self._whole)(generation, wire)
         finally:

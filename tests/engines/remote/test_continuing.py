@@ -124,6 +124,13 @@ def test_another_stopwhen_is_sent_its_own_markers(upstream, connect):
     assert upstream.bodies[1]["messages"][-1]["content"] == "<seed:think>\nhm\n</seed:think>\n\n"
 
 
+def test_another_gateway_is_left_to_translate_the_markers(upstream, connect):
+    upstream.routes["/tokenize"] = Answer({"tokens": [1, 2, 3]})
+    upstream.script = [THINKS, says("Yes")]
+    connect("stopwhen").chat("Hi", thinking_budget=1)
+    assert upstream.bodies[1]["messages"][-1]["content"] == "<think>\nhm\n</think>\n\n"
+
+
 @pytest.mark.parametrize("params", [{"thinking_budget": 1}, RECOVER], ids=["budget", "recovery"])
 def test_unknown_markers_are_refused_before_the_first_token(upstream, connect, params):
     upstream.script = [[text("", token_ids=[304]), *THINKS]]

@@ -78,6 +78,13 @@ def test_a_request_that_is_left_in_the_queue_never_runs(stoppable):
     assert script.run.total() == 0
 
 
+def test_a_prompt_is_counted_though_time_runs_out_in_the_queue(core):
+    server, llm = core
+    script = server.says("never", queued=True)
+    reply = llm.complete(script.prompt, max_time=1)
+    assert reply.usage.prompt_tokens == len(script.run.request["prompt"])
+
+
 def test_requests_that_are_left_at_once_are_all_ended(stoppable):
     server, llm = stoppable
     script = server.says("one", ends=False, pace=PACE)

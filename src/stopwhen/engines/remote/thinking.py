@@ -25,7 +25,7 @@ from stopwhen.transcript import TokenSpan
 Answer = TypeVar("Answer")
 
 _SAMPLE = "SAMPLE-TEXT"
-_MENTIONS_THINKING = re.compile("think|thought|reason", re.IGNORECASE)
+_HINT = re.compile("think|thought|reason", re.IGNORECASE)
 
 
 async def translate_thinking(server: Server, request: Request) -> tuple[Request, bool]:
@@ -110,8 +110,9 @@ async def _thinking_format(server: Server, request: Request) -> tuple[Thinking |
         shown += await _if_answered(server.ask("/props", None, "chat_template", str)) or ""
     if markers := thinking_of(shown):
         return markers, has_field
-    if shown and not (has_field or _MENTIONS_THINKING.search(shown)):
-        return THINK, has_field
+    # Another stopwhen that shows no template either has no markers, or translates these itself.
+    if (shown or server.dialect.is_stopwhen) and not (has_field or _HINT.search(shown)):
+        return THINK, False
     model = request.params.get("model")
     tokens = await _if_answered(server.tokenize(THINK.closer, model, add_special=False))
     is_think = len(tokens) == 1 if tokens else not shown

@@ -94,6 +94,9 @@ class TritonEngine(Engine):
             # Waiting keeps the stop from being stranded by a loop that ends with this request.
             await asyncio.wait([self._end(stream)], timeout=1)
 
+    async def count_prompt(self, request: Request) -> int:
+        return (await asyncio.to_thread(self._builder.build, request)).prompt_info.tokens
+
     async def tokenize(
         self, text: str, *, add_special: bool = False, parse_special: bool = True
     ) -> list[int]:

@@ -34,9 +34,8 @@ class TritonPythonModel:
     def initialize(self, arguments: Mapping[str, str]) -> None:
         folder = Path(arguments["model_repository"])
         declared = json.loads(arguments["model_config"])["parameters"]
-        parameters = Parameters(
-            {key: each["string_value"] for key, each in declared.items()}, folder
-        )
+        values = {key: each["string_value"] for key, each in declared.items()}
+        parameters = Parameters(values, folder)
         wiring = Wiring.load(folder / arguments["model_version"])
         self._vocabulary = _vocabulary(wiring, parameters)
         self._skip_special_tokens = parameters.skip_special_tokens

@@ -77,11 +77,11 @@ class ModelRepository:
         self.preprocessing = self._preprocessing(models)
         used = {self.core.name, self.preprocessing.name if self.preprocessing else None}
         self.bypassed = [name for name in self._steps if name not in used]
-        self._decoder = models.get("postprocessing")
+        self._postprocessing = models.get("postprocessing")
 
     def parameter(self, name: str) -> str:
         """A parameter of the core model, or of one that tokenizes for it, or else ""."""
-        models = filter(None, (self._decoder, self.preprocessing, self.core))
+        models = filter(None, (self._postprocessing, self.preprocessing, self.core))
         return next((model.parameters[name] for model in models if name in model.parameters), "")
 
     def inputs(self) -> dict[str, TensorSpec]:
@@ -105,6 +105,7 @@ class ModelRepository:
         if not (first := self.preprocessing):
             return Wiring(core.name, types, self._passed_on(), to_core)
 
+        last = self._postprocessing
         before = self._steps.get(first.name, EnsembleStep(first.name, {}, {}))
         made = {link: name for name, link in before.outputs.items()}
         inward = interface.TO_PREPROCESSING | before.inputs
@@ -125,9 +126,7 @@ class ModelRepository:
             first.name,
             {name: given for name, given in inward.items() if name in first.inputs},
             {to: of for to, of in outward.items() if to in core.inputs and of in first.outputs},
-            self._decoder.name
-            if self._decoder and "TOKENS_BATCH" in self._decoder.inputs
-            else None,
+            last.name if last and "TOKENS_BATCH" in last.inputs else None,
         )
 
     def _passed_on(self) -> list[str]:
