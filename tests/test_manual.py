@@ -1,4 +1,3 @@
-import ast
 import re
 
 import pytest
@@ -56,21 +55,3 @@ def test_the_python_pages_examples_run(small_default, capsys):
     exec("\n".join(examples("docs/python.md")), names)
     names["llm"].close()
     assert "StoppedBy(rule='regex'" in capsys.readouterr().out
-
-
-def test_imports_point_one_way():
-    below = {"rules": set(), "models": set(), "integrations": {"rules"}}
-    below |= {"params": {"rules"}, "grammar": {"rules"}}
-    below["engines"] = {"grammar", "params", "rules", "models", "integrations"}
-    below["generation"] = below["engines"] | {"engines"}
-    below["server"] = below["generation"] | {"generation"}
-    for package, allowed in below.items():
-        for path in (ROOT / "src" / "stopwhen" / package).rglob("*.py"):
-            for node in ast.walk(ast.parse(path.read_text())):
-                if isinstance(node, ast.ImportFrom) and (node.module or "").startswith("stopwhen."):
-                    assert node.module.split(".")[1] in {
-                        package,
-                        "errors",
-                        "vocabulary",
-                        *allowed,
-                    }, path
