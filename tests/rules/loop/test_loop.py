@@ -4,6 +4,7 @@ import base64
 import itertools
 import json
 import random
+import re
 import statistics
 import string
 import tracemalloc
@@ -54,6 +55,21 @@ def drifting(seed=0):
     )
 
 
+def encoded(zeros, encode=base64.b64encode):
+    """Encoded data with a blank area in its middle."""
+    noise = random.Random(0).randbytes
+    return encode(noise(300) + bytes(zeros) + noise(300)).decode()
+
+
+def padded_table(width, columns):
+    cells = iter(prose(100 * columns).split())
+    header, *rows = (
+        "| " + " | ".join(next(cells).ljust(width) for _ in range(columns)) + " |\n"
+        for _ in range(6)
+    )
+    return header + "|" + ("-" * (width + 2) + "|") * columns + "\n" + "".join(rows)
+
+
 COPIES = {
     "a sentence": "I am sorry, but I cannot help with that. ",
     "a line": "- check the cable\n",
@@ -85,6 +101,14 @@ LOOPS = {
         for seed in range(150)
         for choices in [(["花园", "老房子", "村庄"], ["安静", "美丽", "快乐"], ["大家", "孩子们"])]
     ),
+    "numbered code": numbered("    button_{0} = Button(window, text='{0}')\n"),
+    "numbers that rise together": "".join(f"dish{n}, {n * 10}\n" for n in range(1, 400)),
+    "a stutter that changes its word": " ".join(
+        f"{word} {word} {word} {word}ISM {word}ISM" for word in prose(900).upper().split()
+    ),
+    "an endless divider": "| Name | Age |\n|" + "-" * 1100,
+    "endless empty rows": "| Name | Age |\n" + "|      |     |\n" * 100,
+    "an endless run in base64": encoded(9000).partition("A" * 9000)[0] + "A" * 9000,
     "zeros in a value": '{"price": 1' + "0" * 1000,
     "any digits in a value": '{"id": ' + "".join(random.Random(0).choices(string.digits, k=3000)),
     "a phrase in a value": '{"summary": "It is good' + " and very good" * 100,
@@ -108,12 +132,30 @@ HEALTHY = {
     "a divider row": "|" + "------------------------|" * 12 + "\n",
     "a narrow divider row": "|" + "---|" * 30 + "\n",
     "base64": base64.b64encode(random.Random(0).randbytes(6000) + bytes(90)).decode(),
+    **{f"a divider of {mark}": mark * (900 // len(mark)) for mark in ("-", "=", "_", "─", "* ")},
+    "wide cells": padded_table(width=800, columns=3),
+    "many columns": padded_table(width=40, columns=40),
+    "a form to fill in": "| Name | Date | Signature |\n" + "|        |        |        |\n" * 20,
+    "a run in base64": encoded(4096),
+    "a run in wrapped base64": encoded(4096, base64.encodebytes),
+    "a run in hexadecimal": encoded(2048, base64.b16encode),
+    "one colour in base64": base64.b64encode(
+        random.Random(0).randbytes(99) + b"\x10\x80\xf0\xff" * 900
+    ).decode(),
+    "ten buttons": numbered(
+        'button_{0} = Button(window, text="{0}", padx=40, pady=20, command=lambda: press({0}))\n'
+        "button_{0}.grid(row={0}, column=0, sticky=tk.W + tk.E + tk.N + tk.S)\n\n",
+        range(1, 11),
+    ),
     "40 emoji": "🎉" * 40,
     "40 joined emoji": "👨‍👩‍👧‍👦" * 40,
     "a thousand digits": "3." + "".join(random.Random(0).choices(string.digits, k=1000)),
     "an empty board": json.dumps([[0] * 9] * 9).replace("], ", "],\n"),
     "a song": "".join(prose(250, verse, stop="\n") + "\n" + CHORUS for verse in range(4)),
-    "a chorus twice over": prose(250, stop="\n") + CHORUS * 2,
+    "a last chorus": "".join(
+        prose(250, verse, stop="\n") + "\nChorus:\n" + CHORUS * copies
+        for verse, copies in enumerate([1, 1, 3])
+    ),
     "a rewrite": f"{MODULE}\nHere it is again, with the fix:\n{MODULE}",
     "long thinking": prose(150_000),
     "a small vocabulary": prose(60_000, vocabulary=300),
@@ -125,7 +167,7 @@ HEALTHY = {
 
 @pytest.mark.parametrize("copy", COPIES.values(), ids=COPIES)
 def test_a_cycle_is_cut_back_to_its_first_copy(copy):
-    text, stopped_by = watch(OPENING + copy * (3 + 1000 // len(copy)), keep=False)
+    text, stopped_by = watch(OPENING + copy * (4 + 1000 // len(copy)), keep=False)
     assert text == OPENING + copy
     assert stopped_by.start == len(text)
 
@@ -134,9 +176,68 @@ def test_a_cycle_is_cut_back_to_its_first_copy(copy):
 @pytest.mark.parametrize("alphabet", [string.ascii_letters, HAN], ids=["Latin", "Han"])
 def test_a_cycle_needs_no_words(period, alphabet):
     copy = "".join(random.Random(period).choices(alphabet, k=period - 1)) + "é"
-    text, stopped_by = watch(copy * (3 + 1000 // period), keep=False)
+    text, stopped_by = watch(copy * (4 + 1000 // period), keep=False)
     assert text == copy
-    assert stopped_by.end <= 2 * period + 300
+    assert stopped_by.end <= max(1000, 4 * period)
+
+
+@pytest.mark.parametrize("thinking", [False, True])
+def test_any_cycle_is_caught_within_1000_characters_or_four_copies(thinking):
+    chance = random.Random(0)
+    parts = ["a", "-", " ", "|", "\n", "0", "7, ", "word ", "世", "é", "A" * 70, "-" * 150]
+    lead = prose(9000)
+    for _ in range(150):
+        alphabet = chance.sample(parts, chance.randint(1, 4))
+        copy = "".join(chance.choices(alphabet, k=chance.choice([1, 2, 5, 20, 60])))
+        most = max(1000, 4 * len(copy))
+        before = lead[: chance.choice([0, 0, 0, 500, 9000])] + "\n"
+        matcher = loop().matcher("", cutting=False, thinking=thinking)
+        assert matcher.feed(before + (copy * 1000)[:most]), copy
+
+
+def circling(sentences):
+    """Reasoning that goes over the same few cases, in many orders."""
+    chance = random.Random(0)
+    return "".join(
+        "If {} crosses with {}, then {} has to bring the torch back. ".format(
+            *chance.sample(["Ann", "Bob", "Cy", "Di"], 3)
+        )
+        for _ in range(sentences)
+    )
+
+
+def test_thinking_may_circle_for_longer_than_an_answer_but_not_for_ever():
+    def stops(text, thinking):
+        return loop().matcher("", cutting=False, thinking=thinking).feed(text) is not None
+
+    assert stops(circling(25), thinking=False)
+    assert not stops(circling(25), thinking=True)
+    assert stops(circling(200), thinking=True)
+
+
+def test_a_long_document_may_restate_itself_for_longer():
+    lead = prose(40_000)
+    assert watch(lead + circling(20), size=64)[1] is None
+    assert watch(lead + circling(200), size=64)[1] is not None
+
+
+@pytest.mark.parametrize("sensitivity", ["low", "normal", "high"])
+def test_a_cut_falls_after_a_word_so_that_nothing_can_be_added_to_it(sensitivity):
+    for seed in range(40):
+        chance = random.Random(seed)
+        lap = prose(chance.randint(1, 200), seed, stop=chance.choice([". ", " and "]))
+        body = chance.choice([lap * 40, drifting(seed)])
+        text = (prose(300, seed + 1)[: chance.choice([0, 150])] + body)[chance.randint(0, 30) :]
+        match = loop(action="recover", sensitivity=sensitivity).matcher("", True).feed(text)
+        assert re.fullmatch(r"\s.|[.,]\s", text[match.cut - 1 : match.cut + 1]), seed
+
+
+def test_a_cut_that_the_cap_has_moved_falls_after_a_word_too():
+    paragraphs = [prose(300, seed, stop="; ", vocabulary=500) for seed in range(30)]
+    text = "".join(paragraphs + paragraphs[::-1] + paragraphs[::2] + paragraphs[1::2]) * 5
+    match = loop(sensitivity="low").matcher("", cutting=True, thinking=True).feed(text)
+    assert match.start < match.cut
+    assert text[match.cut - 1] in " ;"
 
 
 def test_a_cycle_entered_in_mid_sentence_is_cut_at_the_end_of_one():
@@ -232,7 +333,7 @@ def test_any_characters_may_come():
     for _ in range(200):
         copy = "".join(chance.choices(alphabet, k=chance.randint(1, 40)))
         lead = "".join(chance.choices(alphabet, k=chance.randint(0, 40)))
-        whole = lead + copy * (900 // len(copy))
+        whole = lead + copy * (1100 // len(copy))
         text, stopped_by = watch(whole, size=chance.randint(1, 30), keep=False)
         assert text == whole[: stopped_by.start]
         assert len(copy) <= len(text) <= len(lead) + 2 * len(copy) or len(set(copy)) == 1

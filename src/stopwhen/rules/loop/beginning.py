@@ -1,4 +1,4 @@
-"""Where a loop that has been found began, placed so that a reply cut there ends cleanly."""
+"""The start of a loop that has been found, moved to a sentence or word boundary."""
 
 from __future__ import annotations
 
@@ -15,6 +15,18 @@ _SENTENCE_END = re.compile(
 _WORD_END = re.compile(r"\s+|[，、]")
 _DIGITS = re.compile(r"\d+")
 
+#: Characters in which to look for the end of a word. Some scripts, and some loops, have none.
+_LONGEST_WORD = 64
+
+# After a space or a closing mark, whatever the model writes next starts a word of its own.
+_BOUNDARY = re.compile(r"(?<=[\s，、。！？])|(?<=[.,;:!?])(?=\s)")
+
+
+def word_end(text: str, position: int) -> int:
+    """The first place from `position` on where a word has ended and nothing can be added to it."""
+    found = _BOUNDARY.search(text, position, position + _LONGEST_WORD)
+    return found.start() if found else position
+
 
 def second_copy(text: str, cycle: Cycle) -> int:
     """Where the cycle that `text` ends in starts over.
@@ -24,14 +36,14 @@ def second_copy(text: str, cycle: Cycle) -> int:
     """
     start = len(text) - cycle.needless
     if start == cycle.period:
-        return start
+        return word_end(text, start)
     for boundary in _SENTENCE_END, _WORD_END:
         for found in boundary.finditer(text, max(start - PHRASE, 0)):
             if found.end() >= start + cycle.period:
                 break
             if found.end() >= start:
                 return found.end()
-    return start
+    return word_end(text, start)
 
 
 def first_recycled_sentence(text: str, suspect: int) -> int:
@@ -50,7 +62,7 @@ def first_recycled_sentence(text: str, suspect: int) -> int:
             if 2 * sum(phrase in earlier for phrase in phrases) > len(phrases):
                 return start
             earlier += sentence
-    return suspect
+    return word_end(text, suspect)
 
 
 def _plain(text: str) -> str:

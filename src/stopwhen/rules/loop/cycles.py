@@ -22,12 +22,16 @@ class Cycle(NamedTuple):
     needless: int
 
 
-def final_cycle(text: str) -> Cycle | None:
-    """The cycle that `text` ends in, if its second copy is complete."""
-    earlier = text.rfind(text[-PROBE:], -MAX_LOOP_PERIOD - PROBE, -1)
+def final_cycle(text: str, probe: int = PROBE) -> Cycle | None:
+    """The cycle that `text` ends in, if its second copy is complete.
+
+    Its period is the distance back to where the last `probe` characters last came. So a copy that
+    has repeats of its own is only seen whole by a probe that is longer than they are.
+    """
+    earlier = text.rfind(text[-probe:], -MAX_LOOP_PERIOD - probe, -1)
     if earlier < 0:
         return None
-    period = len(text) - PROBE - earlier
+    period = len(text) - probe - earlier
     if not text.endswith(text[-period:], 0, -period):
         return None
 

@@ -1,125 +1,158 @@
-"""Loops that are not exact: text that goes on recycling itself, and says nothing new.
+"""The repetition score, which finds inexact loops: text that recycles itself and adds nothing.
 
-Each word adds to a running score or takes from it, and the score never falls below zero. Healthy
+It is a CUSUM: each word adds to the score or takes from it, and it never falls below zero. Healthy
 text keeps it near there, since even a templated list brings a new word with every item.
 """
 
 from __future__ import annotations
 
 from collections import deque
-from operator import mul
 from typing import NamedTuple
 
 from stopwhen.rules.loop.limits import MAX_LOOP_WORDS
-from stopwhen.rules.loop.words import Word, Words
+from stopwhen.rules.loop.words import Words
 
 #: Characters of spelling in a phrase (two or three words) and in a passage (seven or so).
 PHRASE = 12
 PASSAGE = 32
 
-#: The score of a loop, at normal sensitivity.
-THRESHOLD = 500
 
+class Weights(NamedTuple):
+    """The fitted weights of the score.
 
-class Clues(NamedTuple):
-    """What one word shows. Repeats are counted in doublings, so that no one phrase can decide.
+    Their unit is one character of a passage that has come once already since the last new word.
 
     Attributes:
-        new_word: It has not come before.
-        new_phrase: Nor has the phrase that it ends.
-        worn_phrase: How often that phrase has come, in prose. The first repeat is free, because
-            healthy text quotes, sums up and rewrites itself.
-        stalled_passage: How often the passage that it ends has come since the last new word.
-        stalled_markup: The same, in code or a table.
+        threshold: The score of a loop, at the start of an answer and at normal sensitivity.
+        worn_phrase: Added for a character of a phrase that has come twice before. The first
+            repeat is free, because healthy text quotes, sums up and rewrites itself.
+        markup: What both kinds of repeat are multiplied by in code, a formula or a table.
+        new_phrase: Taken for a character of a phrase that has not come before.
+        new_word: Taken for a word that has not come before.
+        decay: The share of the score that such a word takes as well, so that a long table or
+            list levels off, where a loop goes on rising.
     """
 
-    new_word: int
-    new_phrase: int
-    worn_phrase: int
-    stalled_passage: int
-    stalled_markup: int
+    threshold: float = 400
+    worn_phrase: float = 0.35
+    markup: float = 0.25
+    new_phrase: float = 0.5
+    new_word: float = 60
+    decay: float = 0.03
 
 
-#: What each clue adds to the score. `python -m benchmarks.loops.fit` finds these.
-WEIGHTS = (-80.0, -0.5, 1.75, 8.0, 2.0)
+WEIGHTS = Weights()
+
+#: Characters of healthy text that add one more threshold, since long documents restate themselves.
+GROWTH = 4_000
+
+#: The multiple of the threshold for thinking, and the most that an answer's grows to.
+THINKING_PATIENCE = 16
+
+#: By how many the words that begin like the one before must outnumber the rest, in a stutter.
+STUTTER = 24
+
+#: Repeats are counted in doublings, up to this many, so that no one phrase can decide.
+_MOST_DOUBLINGS = 5
+_DOUBLINGS = [
+    count and min((count - 1).bit_length() + 1, _MOST_DOUBLINGS)
+    for count in range(MAX_LOOP_WORDS + 1)
+]
 
 
-class Memory:
-    """How often each word and phrase has come lately."""
+class Recycling:
+    """The running score of one text.
 
-    def __init__(self) -> None:
+    Attributes:
+        score: Its present value.
+        suspect: The earliest position at which the present repetition can have begun.
+    """
+
+    def __init__(self, patience: float, thinking: bool) -> None:
+        self.suspect = 0
+        self._weights = WEIGHTS
+        self._patience = patience
+        self._head_start = THINKING_PATIENCE if thinking else 1
+        self.score = 0.0
+        self._words = Words()
         self._passage = ""
         self._window: deque[tuple[str, str]] = deque()
         self._terms: dict[str, int] = {}
         self._phrases: dict[str, int] = {}
         self._passages: dict[str, int] = {}
-
-    def read(self, word: Word) -> Clues:
-        """Remember a word, and return what it shows."""
-        passage = self._passage = (self._passage + word.spelling)[-PASSAGE:]
-        phrase = passage[-PHRASE:]
-        new = not _count(self._terms, word.term) and bool(word.term)
-        if new or len(self._passages) == MAX_LOOP_WORDS:
-            self._passages.clear()
-        repeats = _count(self._phrases, phrase)
-        stalled = _doublings(_count(self._passages, passage))
-
-        self._window.append((word.term, phrase))
-        if len(self._window) > MAX_LOOP_WORDS:
-            oldest_term, oldest_phrase = self._window.popleft()
-            _forget(self._terms, oldest_term)
-            _forget(self._phrases, oldest_phrase)
-
-        if word.in_markup:
-            return Clues(new, not repeats, 0, 0, stalled)
-        return Clues(new, not repeats, max(_doublings(repeats) - 1, 0), stalled, 0)
-
-
-class Recycling:
-    """The running score.
-
-    Attributes:
-        suspect: The earliest position at which the present repetition can have begun.
-    """
-
-    def __init__(self, patience: float) -> None:
-        self.suspect = 0
-        self._threshold = THRESHOLD * patience
-        self._score = 0.0
-        self._words = Words()
-        self._memory = Memory()
+        self._onset = ""
+        self._stutter = 0
 
     def read(self, text: str) -> bool:
-        """Read more text, and return whether the score reached that of a loop in it."""
-        reached = False
-        for word in self._words.read(text):
-            clues = self._memory.read(word)
-            self._score += sum(map(mul, WEIGHTS, clues))
-            if self._score >= self._threshold:
-                # A burst too short to be a loop, such as a googol's zeros, runs up no debt.
-                self._score, reached = self._threshold, True
-            elif self._score <= 0:
-                self._score = 0
-                if clues.new_word:
-                    self.suspect = word.end
-                elif clues.new_phrase:
+        """Read more text, and return whether the score reached the threshold in it."""
+        weights, reached = self._weights, False
+        for spelling, term, in_markup, end in self._words.read(text):
+            new_word, repeats, stalled = self._remember(spelling, term)
+            if self._stutters(spelling, term):
+                new_word, stalled = False, _MOST_DOUBLINGS
+            gain = float(stalled)
+            # A grid of bits, or of T and F, has too few phrases for their repeats to mean much.
+            if repeats > 1 and (len(spelling) > 2 or not in_markup):
+                gain += weights.worn_phrase * (repeats - 1)
+            if in_markup:
+                gain *= weights.markup
+            if not repeats:
+                gain -= weights.new_phrase
+            score = self.score + gain * (len(spelling) + 1)
+            if new_word:
+                score -= weights.new_word + weights.decay * score
+
+            if score <= 0:
+                score = 0
+                if new_word:
+                    self.suspect = end
+                elif not repeats:
                     # A copy may have begun inside the phrase, which is longer as written.
-                    self.suspect = max(self.suspect, word.end - 3 * PHRASE)
+                    self.suspect = max(self.suspect, end - 3 * PHRASE)
+            elif gain > 0 and score >= (threshold := self._threshold()):
+                # A burst too short to be a loop, such as a googol's zeros, runs up no debt.
+                score, reached = threshold, True
+            self.score = score
         return reached
 
+    def _threshold(self) -> float:
+        multiple = min(self._head_start + self.suspect / GROWTH, THINKING_PATIENCE)
+        if "choru" in self._terms:  # A song repeats on purpose, and most of all as it ends.
+            multiple = max(multiple, 2)
+        return self._weights.threshold * self._patience * multiple
 
-def _count(counts: dict[str, int], key: str) -> int:
-    """Count one more of `key`, and return how many came before it."""
-    before = counts.get(key, 0)
-    counts[key] = before + 1
-    return before
+    def _remember(self, spelling: str, term: str) -> tuple[bool, int, int]:
+        """Count a word, and return what was known of it.
 
+        That is whether it is new, how often the phrase that it ends has come, and how often the
+        passage that it ends has come since the last new word. Both counts are in doublings.
+        """
+        terms, phrases, passages = self._terms, self._phrases, self._passages
+        passage = self._passage = (self._passage + spelling)[-PASSAGE:]
+        phrase = passage[-PHRASE:]
+        uses, repeats = terms.get(term, 0), phrases.get(phrase, 0)
+        new = not uses and bool(term)
+        if new or len(passages) == MAX_LOOP_WORDS:
+            passages.clear()
+        stalled = passages.get(passage, 0)
+        terms[term], phrases[phrase] = uses + 1, repeats + 1
+        passages[passage] = min(stalled + 1, MAX_LOOP_WORDS)
 
-def _forget(counts: dict[str, int], key: str) -> None:
-    if left := counts.pop(key) - 1:
-        counts[key] = left
+        self._window.append((term, phrase))
+        if len(self._window) > MAX_LOOP_WORDS:
+            term, phrase = self._window.popleft()
+            if left := terms.pop(term) - 1:
+                terms[term] = left
+            if left := phrases.pop(phrase) - 1:
+                phrases[phrase] = left
+        return new, _DOUBLINGS[repeats], _DOUBLINGS[stalled]
 
-
-def _doublings(count: int) -> int:
-    """0 for none, 1 for one, 2 for two, 3 for up to four, 4 for up to eight, and 5 for more."""
-    return count and min((count - 1).bit_length() + 1, 5)
+    def _stutters(self, spelling: str, term: str) -> bool:
+        """Whether this word, like most of late, begins as the one before: `tour tour tourism`."""
+        before, self._onset = self._onset, term[:4] if len(spelling) > 2 else ""
+        if before and before == self._onset and before.isalpha():
+            self._stutter = min(self._stutter + 1, 2 * STUTTER)
+            return self._stutter >= STUTTER
+        if self._stutter:
+            self._stutter -= 1
+        return False

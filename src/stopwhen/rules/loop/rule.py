@@ -18,7 +18,7 @@ Sensitivity = Literal["low", "normal", "high"]
 Action = Literal["stop", "recover"]
 
 #: How much repetition each sensitivity sits through, as a multiple of the normal amount.
-PATIENCE: dict[Sensitivity, float] = {"low": 2.0, "normal": 1.0, "high": 0.7}
+PATIENCE: dict[Sensitivity, float] = {"low": 2.0, "normal": 1.0, "high": 0.4}
 
 
 @dataclass(frozen=True, repr=False)
@@ -50,9 +50,10 @@ class Loop(Search):
     def recovers(self) -> bool:
         return self.action == "recover"
 
-    def matcher(self, before: str, cutting: bool) -> Matcher:
+    def matcher(self, before: str, cutting: bool, thinking: bool = False) -> Matcher:
+        """A matcher for one part of a reply. `thinking` says that the part is reasoning."""
         retries = self.retries if self.recovers else 0
-        return Detector(PATIENCE[self.sensitivity], cutting or self.recovers, retries)
+        return Detector(PATIENCE[self.sensitivity], thinking, cutting or self.recovers, retries)
 
 
 def loop(

@@ -1,22 +1,35 @@
-"""Text as a row of words, without the differences that do not make it new."""
+"""A streaming word tokenizer, which normalises away the differences that do not make text new."""
 
 from __future__ import annotations
 
 import re
+from collections import deque
 from collections.abc import Iterator
-from itertools import groupby
 from typing import NamedTuple
-
-from stopwhen.rules.loop.counters import Counters
-
-#: Digits in the longest number that still says something: pi to a thousand places fits.
-LONGEST_NUMBER = 1_024
 
 #: Letters that tell one word from another, so that a new ending does not make a new word.
 STEM = 5
 
 #: Characters after a sign of markup that are taken to be markup too.
 MARKUP_REACH = 80
+
+#: Digits in the longest number that still says something: pi to a thousand places fits.
+LONGEST_NUMBER = 1_024
+
+#: A model may be asked to count, or for a table of multiples. Past this many numbers, it is stuck.
+LONGEST_COUNT = 300
+
+#: Numbered items that code may make from one template: ten buttons, twelve months.
+TEMPLATE_ITEMS = 12
+
+#: Marks in a row on one line, past which they are a divider and are not read.
+_DIVIDER = 120
+
+#: How many different numbers may come between one item's number and the next item's.
+_RECENT = 16
+
+#: The most numbers in a row of a table that are seen to rise together.
+_COLUMNS = 6
 
 _SYLLABLE = "\u3041-\u30fa\u3400-\u9fff\uac00-\ud7af"  # Kana, Han and Hangul.
 _VOWEL_SIGN = "\u0300-\u036f\u0591-\u05bd\u064b-\u065f\u0900-\u0963\u0981-\u0dff"  # Not in \w.
@@ -30,7 +43,8 @@ _WORD = re.compile(
     rf"|(?P<letters>(?:[^\W\d_{_SYLLABLE}]|[{_VOWEL_SIGN}]){{1,20}})"
     rf"|(?! \w)(?P<marks>[\W_]{{1,12}})"
 )
-_MARKUP = re.compile(r'[=;{}_<\\|\[]|":|\n  |\n\t')
+_MARKUP = re.compile(r'[=;{}_<\\|\[]|":|\n  |\n\t| --$')
+_PADDING = re.compile(r"(.)(?=\1)", re.DOTALL)
 
 
 class Word(NamedTuple):
@@ -38,7 +52,7 @@ class Word(NamedTuple):
 
     Attributes:
         spelling: What it adds to a phrase: in lower case, unpadded, and `#` for any counter.
-        term: What must not have come before for it to be news. Empty if it never is.
+        term: What must not have come before for it to be a new word. Empty if it never is.
         in_markup: Whether it stands in code, a formula or a table, which repeat by nature.
         end: Its end in the text.
     """
@@ -56,6 +70,8 @@ class Words:
         self._unfinished = ""
         self._position = 0
         self._previous = ""
+        self._divider_from = _DIVIDER
+        self._latest_letters = ""
         self._digits = 0
         self._markup_until = 0
         self._counters = Counters()
@@ -68,7 +84,12 @@ class Words:
         self._position += last.start()
         for found in complete:
             end = offset + found.end()
-            spelling, term = self._spell(found.lastgroup, found.group(), end)
+            kind = found.lastgroup
+            spelling, term = self._spell(kind, found.group(), end)
+            if kind != "marks" or "\n" in spelling:
+                self._divider_from = end + _DIVIDER
+            elif end > self._divider_from:
+                continue
             # Padding that goes on from the last word is no word of its own.
             if term or spelling != self._previous[-1:] or spelling == "#":
                 self._previous = spelling
@@ -76,18 +97,74 @@ class Words:
 
     def _spell(self, kind: str | None, text: str, end: int) -> tuple[str, str]:
         if kind == "number":
-            self._digits += len(text)
-            if self._digits > LONGEST_NUMBER or self._counters.counts(int(text)):
-                return "#", ""
-            return text, text
+            return self._spell_number(text, end)
         self._digits = 0
         if kind == "marks":
             if _MARKUP.search(text):
                 self._markup_until = end + MARKUP_REACH
-            return "".join(mark for mark, _ in groupby(text)), ""
-        self._counters.word()
+            # Bare, a table's borders leave more of a passage to its cells.
+            return _PADDING.sub("", text).replace("| ", "|"), ""
+        self._counters.bare = 0
         if kind == "syllable":
             # One says as much as several letters, and it takes two of them to make a word.
             return text * 2, self._previous[-1:] + text
-        text = text.lower()
+        text = self._latest_letters = text.lower()
+        if len(text) > STEM and not text.strip(text[0]):
+            return text[0], ""  # Letters pad too, in base64 and in ASCII art.
         return text, text[:STEM]
+
+    def _spell_number(self, text: str, end: int) -> tuple[str, str]:
+        self._digits += len(text)
+        item = self._counters.read(int(text))
+        if self._digits > LONGEST_NUMBER:
+            return "#", ""
+        if not item:
+            return text, text
+        if item <= TEMPLATE_ITEMS and end < self._markup_until:
+            return text, self._latest_letters + text
+        return "#", ""
+
+
+class Counters:
+    """Picks out the numbers that only count, like the 7 of `Step 7`, from those that are data.
+
+    Attributes:
+        bare: Numbers that have counted since the last word. The reader sets it to 0 at each word.
+    """
+
+    def __init__(self) -> None:
+        self.bare = 0
+        self._recent = deque([0, 0], maxlen=_RECENT)
+        self._items = deque([0, 0], maxlen=_RECENT)
+        self._latest_item = 0
+        self._numbers = deque([0] * 2 * _COLUMNS, maxlen=2 * _COLUMNS)
+        self._steady = 0
+
+    def read(self, number: int) -> int:
+        """Return which item of its list the number marks, from 1, or 0 if it is data."""
+        if self._is_endless(number):
+            return LONGEST_COUNT
+        recent, items = self._recent, self._items
+        if number in recent:
+            return self._latest_item if number == recent[-1] else 0
+        if number - 1 in recent:
+            item = items[recent.index(number - 1)] + 1
+        else:
+            item = items[-1] + 1 if number - recent[-1] == recent[-1] - recent[-2] else 0
+        recent.append(number)
+        items.append(item)
+        self.bare = self.bare + 1 if item else 0
+        self._latest_item = item if self.bare == 1 or self.bare > LONGEST_COUNT else 0
+        return self._latest_item
+
+    def _is_endless(self, number: int) -> bool:
+        """Whether every column of numbers has long been moving by a fixed step of its own."""
+        numbers = self._numbers
+        for columns in range(1, _COLUMNS + 1):
+            if number - numbers[-columns] == numbers[-columns] - numbers[-2 * columns]:
+                self._steady += 1
+                break
+        else:
+            self._steady = 0
+        numbers.append(number)
+        return self._steady > LONGEST_COUNT
