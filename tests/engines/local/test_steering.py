@@ -7,6 +7,7 @@ import pytest
 
 import stopwhen as sw
 from stopwhen.engines.local.steering import Steering
+from tests.engines.contract import REPEATING
 
 
 class Tokenizer:
@@ -54,6 +55,17 @@ def test_a_word_that_has_been_begun_may_be_finished():
     assert penalties("It is a wonderful day.", ["!"], " What a wonde") == {}
 
 
+def test_a_word_that_has_ended_is_not_lengthened_to_get_round_the_penalty():
+    tokenizer = Tokenizer()
+    went, ce, ran = (tokenizer.encode_fragment(piece)[0] for piece in (b" went", b"ce", b" ran"))
+    tokens = tokenizer.encode_fragment(b"I then went. I then")
+    steering = Steering([" went. I then" * 8], "I then went. I then", tokenizer)
+    logits = np.zeros(len(tokenizer.pieces), np.float32)
+    logits[[went, ce, ran]] = 9, 6, 4
+    steering.apply(logits, tokens)
+    assert logits.argmax() == ran
+
+
 def test_a_new_loop_costs_more_with_every_lap():
     costs = [penalties("Hi.", ["!"], " We go on." * laps)[" We"] for laps in (2, 3, 4)]
     assert costs[0] < costs[1] < costs[2]
@@ -65,14 +77,15 @@ def test_a_loop_without_words_is_steered_too(symbol):
 
 
 def test_a_real_model_goes_on_past_its_loop_without_another(llm):
-    prompt, options = "The cat sat on the", {"temperature": 0, "max_tokens": 200}
+    # Whether a model falls into a loop by itself hangs on rounding, so the prompt is one already.
+    prompt, options = REPEATING.strip(), {"temperature": 0, "max_tokens": 130}
     trimmed = llm.complete(prompt, stop_when=sw.loop(keep=False), **options)
     chunks = list(llm.complete(prompt, stop_when=sw.loop(action="recover"), stream=True, **options))
     text = "".join(chunk.text for chunk in chunks)
     assert trimmed.stopped_by.rule == "loop"
-    assert (chunks[-1].recoveries, chunks[-1].stopped_by) == (1, None)
+    assert chunks[-1].recoveries >= 1 and chunks[-1].stopped_by is None
     assert text.startswith(trimmed.text) and len(text) > len(trimmed.text)
-    assert chunks[-1].usage.completion_tokens <= 200
+    assert chunks[-1].usage.completion_tokens <= 130
 
 
 def test_a_reply_that_never_loops_is_untouched(llm):

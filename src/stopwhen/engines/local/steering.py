@@ -1,9 +1,11 @@
-"""Keeps a model that was taken back out of a loop from walking into it, or into another."""
+"""An n-gram repetition penalty for loop recovery, which keeps the model from looping again."""
 
 from __future__ import annotations
 
 from collections import Counter, defaultdict, deque
 from collections.abc import Iterable, Sequence
+
+import numpy as np
 
 from stopwhen.engines.local.runner import Logits, Tokenizer
 
@@ -39,6 +41,7 @@ class Steering:
 
     def __init__(self, avoid: Sequence[str], kept: str, tokenizer: Tokenizer) -> None:
         self._pieces = tokenizer.pieces
+        self._suffixes = np.flatnonzero([piece[:1].isalpha() for piece in self._pieces])
         self._penalty = _PENALTY * len(avoid)
         self._followers: _Followers = defaultdict(Counter)
         self._latest: deque[int] = deque(maxlen=max(_RUNS))
@@ -62,9 +65,15 @@ class Steering:
             self._latest.clear()
             self._note(tokens[-2 * max(_RUNS) :], said=False)
         self._read = len(tokens)
+        favourite = int(logits.argmax())
+        unpenalised = logits[favourite]
         for run in self._runs():
             for token, times in self._followers.get(run, {}).items():
                 logits[token] -= self._penalty * times
+        word_has_ended = self._in_word and not self._pieces[favourite][:1].isalpha()
+        if word_has_ended and logits[favourite] < unpenalised:
+            # Or the cheapest way round "I then went" would be "I thence went".
+            logits[self._suffixes] -= unpenalised - logits[favourite]
 
     def _note(self, tokens: Iterable[int], said: bool = True) -> None:
         for token in tokens:

@@ -22,7 +22,7 @@ const EXAMPLES = {
     rule: "json",
   },
   "Catch a loop": {
-    prompt: "My diary, Monday. I woke up and",
+    prompt: "My diary. I woke up. I went to work. I went to bed. I woke up. I went to work. I went to bed. I woke up. I",
     raw: true,
     rule: "loop",
   },
