@@ -18,7 +18,7 @@ def draw(ours: Mapping[str, Result], peers: Mapping[str, Result], path: Path) ->
     figure = Figure(figsize=(7, 4), layout="constrained")
     axes = figure.subplots()
     for results, style, colour, label in (ours, "o-", BLUE, "loop, {}"), (peers, "o", GREY, "{}"):
-        points = [(result.healthy, result.caught) for result in results.values()]
+        points = [(result.healthy.share, result.caught.share) for result in results.values()]
         axes.plot(*zip(*points, strict=True), style, color=colour, clip_on=False)
         for name, point in zip(results, points, strict=True):
             side, offset = ("right", -7) if point[0] > 0.1 else ("left", 7)

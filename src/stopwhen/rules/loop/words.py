@@ -19,8 +19,8 @@ LONGEST_NUMBER = 1_024
 #: A model may be asked to count, or for a table of multiples. Past this many numbers, it is stuck.
 LONGEST_COUNT = 300
 
-#: Numbered items that code may make from one template: ten buttons, twelve months.
-TEMPLATE_ITEMS = 12
+#: Numbered items that code may make from one template: ten buttons, the days of a month.
+TEMPLATE_ITEMS = 31
 
 #: Marks in a row on one line, past which they are a divider and are not read.
 _DIVIDER = 120
