@@ -7,7 +7,8 @@ from tests.conftest import MODEL
 
 
 def test_each_row_stops_by_its_own_rule_and_the_results_can_be_scanned(tmp_path, capsys):
-    counting = "1, 2, 3, 4,"
+    # A line to copy, since what follows a bare "1, 2, 3, 4," is a close call.
+    counting = "1, 2, 3, 4, 5, 6, 7, 8, 9\n" * 3 + "1, 2, 3, 4,"
     rows = [
         {"prompt": counting},
         {"prompt": counting, "params": {"max_tokens": 2, "n": 2}},

@@ -40,7 +40,7 @@ def run(monkeypatch):
 
 def test_the_answer_goes_to_stdout_and_what_stopped_it_to_stderr():
     flags = ["--raw", "--stop-regex", r"\d\d", "--temperature", "0", "--model", MODEL]
-    result = stopwhen("run", "-", *flags, input="6, 7, 8,")
+    result = stopwhen("run", "-", *flags, input="6, 7, 8, 9, 10, 11\n" * 3 + "6, 7, 8,")
     assert (result.returncode, result.stdout) == (0, " 9, 10\n")
     assert "stopped by regex on '10'" in result.stderr
 

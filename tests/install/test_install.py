@@ -49,12 +49,13 @@ def test_the_main_job_runs_outside_the_checkout(new_environment, wheel, source, 
     environment = new_environment()
     monkeypatch.chdir(environment.folder)
     environment.install(wheel if source == "wheel" else f"git+{ROOT.as_uri()}")
-    counting = ["1, 2, 3,", "--raw", "--model", MODEL, "--temperature", "0"]
+    prompt = "1, 2, 3, 4, 5, 6, 7\n" * 2 + "1, 2, 3,"
+    counting = [prompt, "--raw", "--model", MODEL, "--temperature", "0"]
     assert environment.run("stopwhen", "run", *counting, "--stop-regex", "6") == " 4, 5, 6\n"
 
     command = [environment.bin / "stopwhen", "serve", MODEL, "--context", "64"]
     with running(command) as server:
-        request = {"prompt": "1, 2, 3,", "temperature": 0, "stop_regex": "6"}
+        request = {"prompt": prompt, "temperature": 0, "stop_regex": "6"}
         reply = httpx.post(f"{server.url}/v1/completions", json=request, timeout=300)
         assert reply.json()["choices"][0]["text"] == " 4, 5, 6"
         assert "Copy as curl" in httpx.get(server.url).text

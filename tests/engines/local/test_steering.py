@@ -78,7 +78,7 @@ def test_a_loop_without_words_is_steered_too(symbol):
 
 def test_a_real_model_goes_on_past_its_loop_without_another(llm):
     # Whether a model falls into a loop by itself hangs on rounding, so the prompt is one already.
-    prompt, options = REPEATING.strip(), {"temperature": 0, "max_tokens": 130}
+    prompt, options = REPEATING + "The cat", {"temperature": 0, "max_tokens": 130}
     trimmed = llm.complete(prompt, stop_when=sw.loop(keep=False), **options)
     chunks = list(llm.complete(prompt, stop_when=sw.loop(action="recover"), stream=True, **options))
     text = "".join(chunk.text for chunk in chunks)
