@@ -229,7 +229,7 @@ def test_a_cut_falls_after_a_word_so_that_nothing_can_be_added_to_it(sensitivity
         body = chance.choice([lap * 40, drifting(seed)])
         text = (prose(300, seed + 1)[: chance.choice([0, 150])] + body)[chance.randint(0, 30) :]
         match = loop(action="recover", sensitivity=sensitivity).matcher("", True).feed(text)
-        assert re.fullmatch(r"\s.|[.,]\s", text[match.cut - 1 : match.cut + 1]), seed
+        assert re.fullmatch(r"\s.|\.\s", text[match.cut - 1 : match.cut + 1]), seed
 
 
 def test_a_cut_that_the_cap_has_moved_falls_after_a_word_too():

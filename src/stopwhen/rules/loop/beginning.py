@@ -18,13 +18,13 @@ _DIGITS = re.compile(r"\d+")
 #: Characters in which to look for the end of a word. Some scripts, and some loops, have none.
 _LONGEST_WORD = 64
 
-# After a space or a closing mark, whatever the model writes next starts a word of its own.
-_BOUNDARY = re.compile(r"(?<=[\s，、。！？])|(?<=[.,;:!?])(?=\s)")
+# After a space or a sentence, whatever the model writes next starts a word of its own.
+_BOUNDARY = re.compile(r"(?<=[\s，、。！？])|(?<=[.!?])(?=\s)")
 
 
 def word_end(text: str, position: int) -> int:
     """The first place from `position` on where a word has ended and nothing can be added to it."""
-    found = _BOUNDARY.search(text, position, position + _LONGEST_WORD)
+    found = _BOUNDARY.search(text, position, min(position + _LONGEST_WORD, len(text) - 1))
     return found.start() if found else position
 
 

@@ -107,7 +107,7 @@ class Detector:
         text = self._text()
         suspect = max(len(text) - (self._position - self._recycling.suspect), 0)
         if _is_data(text, suspect):
-            self._recycling.score = 0
+            self._recycling.score = 0  # Only the cycle check judges data.
             return None
         if not self._is_long(text, suspect):
             return None

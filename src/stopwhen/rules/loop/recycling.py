@@ -69,11 +69,11 @@ class Recycling:
     """
 
     def __init__(self, patience: float, thinking: bool) -> None:
+        self.score = 0.0
         self.suspect = 0
         self._weights = WEIGHTS
         self._patience = patience
         self._head_start = THINKING_PATIENCE if thinking else 1
-        self.score = 0.0
         self._words = Words()
         self._passage = ""
         self._window: deque[tuple[str, str]] = deque()
