@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import re
 from collections import deque
 from collections.abc import Iterator
@@ -30,6 +31,7 @@ _RECENT = 16
 
 #: The most numbers in a row of a table that are seen to rise together.
 _COLUMNS = 6
+_ROWS_ABOVE = [(-columns, -2 * columns) for columns in range(1, _COLUMNS + 1)]
 
 _SYLLABLE = "\u3041-\u30fa\u3400-\u9fff\uac00-\ud7af"  # Kana, Han and Hangul.
 _VOWEL_SIGN = "\u0300-\u036f\u0591-\u05bd\u064b-\u065f\u0900-\u0963\u0981-\u0dff"  # Not in \w.
@@ -100,10 +102,10 @@ class Words:
             return self._spell_number(text, end)
         self._digits = 0
         if kind == "marks":
-            if _MARKUP.search(text):
+            spelling, is_markup = _spell_marks(text)
+            if is_markup:
                 self._markup_until = end + MARKUP_REACH
-            # Bare, a table's borders leave more of a passage to its cells.
-            return _PADDING.sub("", text).replace("| ", "|"), ""
+            return spelling, ""
         self._counters.bare = 0
         if kind == "syllable":
             # One says as much as several letters, and it takes two of them to make a word.
@@ -123,6 +125,13 @@ class Words:
         if item <= TEMPLATE_ITEMS and end < self._markup_until:
             return text, self._latest_letters + text
         return "#", ""
+
+
+@functools.lru_cache(maxsize=1_024)
+def _spell_marks(marks: str) -> tuple[str, bool]:
+    """Punctuation without its padding, and whether it is a sign of markup."""
+    # Bare, a table's borders leave more of a passage to its cells.
+    return _PADDING.sub("", marks).replace("| ", "|"), bool(_MARKUP.search(marks))
 
 
 class Counters:
@@ -160,8 +169,8 @@ class Counters:
     def _is_endless(self, number: int) -> bool:
         """Whether every column of numbers has long been moving by a fixed step of its own."""
         numbers = self._numbers
-        for columns in range(1, _COLUMNS + 1):
-            if number - numbers[-columns] == numbers[-columns] - numbers[-2 * columns]:
+        for above, two_above in _ROWS_ABOVE:
+            if number + numbers[two_above] == 2 * numbers[above]:
                 self._steady += 1
                 break
         else:
