@@ -6,7 +6,7 @@ import io
 from dataclasses import dataclass, field
 
 from stopwhen.errors import RequestError
-from stopwhen.formats import Part
+from stopwhen.formats import Part, Place
 from stopwhen.rules.limits import MAX_REREAD_LENGTH, MAX_SEARCHES
 from stopwhen.rules.regex import WorkBudget
 
@@ -47,6 +47,7 @@ class Buffer:
     Positions count its characters, from the first of its forced start.
 
     Attributes:
+        place: Where its text begins, if that is raw and so may have thinking in it.
         total: How many characters have arrived.
         length: How many of them trackers may read.
         latest: The text from `previous` to `length`, which is all that most reads need.
@@ -57,7 +58,8 @@ class Buffer:
         token_ends: For each token, the position at which its piece ends.
     """
 
-    def __init__(self, part: Part, start: str, budget: Budget) -> None:
+    def __init__(self, part: Part, start: str, budget: Budget, place: Place = "opening") -> None:
+        self.place = place
         self.part = part
         self.budget = budget
         # Appending to a str would copy all of it for each token.

@@ -10,7 +10,7 @@ from functools import partial
 from itertools import pairwise
 from typing import get_args
 
-from stopwhen.formats import Kind, Part, Piece
+from stopwhen.formats import THINK, Kind, Part, Piece, place_after
 from stopwhen.rules.base import Rule, can_recover
 from stopwhen.rules.matcher import FinishReason
 from stopwhen.rules.stopped_by import StoppedBy
@@ -86,7 +86,9 @@ class Reader:
         self.offset = self._text_end = offset
         self.answer_start = offset - len(start) if start and part == "answer" else None
         self._factory = compile_rule(rule)
-        self._first = (part, start, min_tokens)
+        # Markup ahead of the start shows that the reply is split, and has left the prompt behind.
+        place = place_after(prompt, THINK) if offset <= len(start) else "opening"
+        self._first = (part, start, place, min_tokens)
         self._prompt = prompt
         self._returned_start = returned_start
         self._began = time.monotonic()
@@ -99,11 +101,11 @@ class Reader:
         self._reset()
 
     def _reset(self) -> None:
-        part, start, self._tokens_to_protect = self._first
+        part, start, place, self._tokens_to_protect = self._first
         self.hit: Hit | None = None
         self.stopped_by: StoppedBy | None = None
         self._returned = dict.fromkeys(get_args(Part), 0)
-        self._open(Buffer(part, start, Budget()))
+        self._open(Buffer(part, start, Budget(), place))
         self._tracker = self._factory(Task(self._buffer))
 
     def _open(self, buffer: Buffer) -> None:

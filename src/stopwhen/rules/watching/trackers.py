@@ -5,10 +5,13 @@ from __future__ import annotations
 from bisect import bisect_right
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple, Protocol, TypeAlias
 
 from stopwhen.rules.base import Check, Leaf, Scope, Search, TokenRule
 from stopwhen.rules.limits import MAX_LOOKBEHIND
+from stopwhen.rules.loop import Loop
+from stopwhen.rules.loop.raw import RawTextMatcher
 from stopwhen.rules.matcher import FinishReason, Match, Matcher
 from stopwhen.rules.output import Output
 from stopwhen.rules.regex import Regex
@@ -122,10 +125,18 @@ class SearchTracker:
         if self._leaf.reads(buffer):
             buffer.budget.charge(buffer.length - position if position else buffer.forced)
             before = buffer.read(max(self._horizon, position - MAX_LOOKBEHIND), position)
-            if isinstance(self._rule, Regex):
-                self._matcher = self._rule.matcher(before, self._cutting, buffer.budget.regex_work)
-            else:
-                self._matcher = self._rule.matcher(before, self._cutting)
+            self._matcher = self._new_matcher(before, at_start=not position)
+
+    def _new_matcher(self, before: str, *, at_start: bool) -> Matcher:
+        rule, buffer = self._rule, self._buffer
+        if isinstance(rule, Regex):
+            return rule.matcher(before, self._cutting, buffer.budget.regex_work)
+        if not isinstance(rule, Loop):
+            return rule.matcher(before, self._cutting)
+        for_part = partial(rule.matcher, before, self._cutting)
+        if buffer.part == "answer" and at_start:
+            return RawTextMatcher(for_part, buffer.place)
+        return for_part(buffer.part == "reasoning")
 
     def enter(self, buffer: Buffer) -> None:
         self._horizon = 0
