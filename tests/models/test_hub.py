@@ -12,6 +12,7 @@ from pathlib import Path
 
 import pytest
 
+from stopwhen.models.cache import Entry
 from tests.models.checkpoints import write_checkpoint, write_gguf
 
 COMMIT = "a" * 40
@@ -100,6 +101,14 @@ def test_only_the_chosen_file_is_downloaded_and_only_once(hub):
     hub.requests.clear()
     assert hub.find("org/m:Q8_0") == found
     assert hub.requests == []
+
+
+def test_a_draft_model_that_the_cache_lists_gives_way_to_the_model(hub):
+    write_gguf(hub.root / "org/m/m-MXFP4.gguf")
+    write_gguf(hub.root / "org/m/eagle3-m-Q8_0.gguf")
+    draft = Path(hub.find("org/m:eagle3-m-Q8_0.gguf"))
+    assert Entry("org/m").find_or_make(lambda _: [draft]).name == "eagle3-m-Q8_0.gguf"
+    assert Path(hub.find("org/m")).name == "m-MXFP4.gguf"
 
 
 def test_safetensors_are_converted_and_then_need_no_hub(hub, cache):

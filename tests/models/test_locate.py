@@ -50,6 +50,11 @@ def test_a_model_that_is_there_both_whole_and_in_parts_is_one_model(tmp_path, ta
     assert find_gguf(f"{tmp_path}{tag}") == tmp_path / "m-q4_k_m.gguf"
 
 
+def test_a_model_is_found_two_folders_down(tmp_path):
+    path = write_gguf(tmp_path / "gguf" / "Q6_K" / "m.gguf")
+    assert find_gguf(tmp_path) == find_gguf(f"{tmp_path}:Q6_K") == path
+
+
 def test_a_split_model_needs_every_part(tmp_path):
     with pytest.raises(ModelError, match="m-00002-of-00002"):
         find_gguf(write_gguf(tmp_path / "m-00001-of-00002.gguf"))

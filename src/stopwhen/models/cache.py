@@ -50,13 +50,15 @@ class Entry:
         self._source = source
         self._stamp = stamp
 
-    def find_or_make(self, make: Callable[[Path], Sequence[Path]]) -> Path:
-        """Return the model's first file. If it is missing, one process calls ``make(folder)``."""
-        if found := self._find():
+    def find_or_make(
+        self, make: Callable[[Path], Sequence[Path]], accept: Callable[[Path], bool] = bool
+    ) -> Path:
+        """Return the model's first file. Without one to accept, one process calls ``make``."""
+        if (found := self._find()) and accept(found):
             return found
         try:
             with self._lock():
-                if found := self._find():
+                if (found := self._find()) and accept(found):
                     return found
                 files = make(self.folder)
                 self._remember(files)

@@ -1,4 +1,4 @@
-"""What the names of GGUF files say: which are parts of one model, and its quantization."""
+"""GGUF naming conventions: shards, quantizations, and the sidecar files beside a model."""
 
 from __future__ import annotations
 
@@ -8,24 +8,37 @@ from pathlib import PurePosixPath
 
 from stopwhen.errors import ModelError
 
-_PART = re.compile(r"-\d{5}-of-(\d{5})\.gguf$")
-#: Files that sit beside a model and are not one: vision projectors and importance matrices.
-_COMPANION = re.compile(r"mmproj|^imatrix|\.imatrix\.gguf$|^\._", re.IGNORECASE)
+_SHARD = re.compile(r"-\d{5}-of-(\d{5})(\.gguf)$", re.IGNORECASE)
+_DRAFT = "(mtp|eagle3|dflash|dspark)"
+#: Files that are not models: projectors, importance matrices (which name no quantization), draft
+#: models for speculative decoding, and macOS's metadata.
+_SIDECAR = re.compile(
+    rf"mmproj|^(?!.*(q\d|f16|f32|fp\d)).*imatrix|^imatrix|\.imatrix\.gguf$|^{_DRAFT}[-_.]|^\._",
+    re.IGNORECASE,
+)
+#: These words further on mark a draft, or a whole model that was trained with one.
+_PERHAPS_DRAFT = re.compile(rf"(^|[-_./]){_DRAFT}[-_./]", re.IGNORECASE)
+#: Words for another recipe of the same quantization of the same model.
+_RECIPE = re.compile(r"[-_.](ud|i1|imat|imatrix)(?=[-_.])", re.IGNORECASE)
 #: What is taken, in this order, when several files are offered and none is asked for.
 _PREFERRED = ("Q4_K_M", "Q8_0", "Q4_0")
 
 
-def parts_of(name: str) -> list[str]:
-    """Return the names of all the parts of a split file, in order; or just the name."""
-    match = _PART.search(name)
+def shards_of(name: str) -> list[str]:
+    """Return the names of all the shards of a split file, in order; or just the name."""
+    match = _SHARD.search(name)
     if not match:
         return [name]
-    stem, total = name[: match.start()], match[1]
-    return [f"{stem}-{part:05}-of-{total}.gguf" for part in range(1, max(int(total), 1) + 1)]
+    stem, (total, suffix) = name[: match.start()], match.groups()
+    return [f"{stem}-{shard:05}-of-{total}{suffix}" for shard in range(1, max(int(total), 1) + 1)]
+
+
+def is_sidecar(name: str) -> bool:
+    return bool(_SIDECAR.search(PurePosixPath(name).name))
 
 
 def choose(names: Iterable[str], tag: str, *, source: str) -> str | None:
-    """Pick the model that ``tag`` names, a quantization or a file, and return its first part.
+    """Pick the model that ``tag`` names, a quantization or a file, and return its first shard.
 
     Returns:
         None if there is no GGUF model among the names.
@@ -33,16 +46,23 @@ def choose(names: Iterable[str], tag: str, *, source: str) -> str | None:
     Raises:
         ModelError: No model fits, or several do.
     """
-    models = sorted({parts_of(name)[0] for name in names if _is_model(name)})
+    files = sorted({shards_of(name)[0] for name in names if name.lower().endswith(".gguf")})
+    if shards_of(tag)[0] in files:
+        return shards_of(tag)[0]
+    models = [name for name in files if not is_sidecar(name)]
     if not models:
         return None
+    certain = [name for name in models if not _PERHAPS_DRAFT.search(name)] or models
     if tag:
-        fitting = _fitting(models, tag)
+        # To llama.cpp, the word in lower case is a draft's, and in capitals a whole model's.
+        likely = [name for name in models if not re.search(f"{_DRAFT}-", name)]
+        fitting = _fitting(certain, tag) or _fitting(likely, tag)
     else:
-        fitting = next(filter(None, (_fitting(models, each) for each in _PREFERRED)), models)
-    # Some repositories offer a model both whole and in parts.
-    if len({_PART.sub(".gguf", name) for name in fitting}) == 1:
-        return min(fitting, key=len)
+        fitting = next(filter(None, (_fitting(certain, each) for each in _PREFERRED)), certain)
+    if fitting:
+        plainest = min(fitting, key=_plainness)
+        if all(_is_variant(name, plainest) for name in fitting):
+            return plainest
     problem = "several GGUF files" if fitting else "no GGUF file"
     raise ModelError(
         f"{source} has {problem}{f' for :{tag}' if tag else ''}. After a colon, give the "
@@ -50,13 +70,19 @@ def choose(names: Iterable[str], tag: str, *, source: str) -> str | None:
     )
 
 
-def _is_model(name: str) -> bool:
-    return name.lower().endswith(".gguf") and not _COMPANION.search(PurePosixPath(name).name)
+def _plainness(name: str) -> tuple[int, bool, int]:
+    return name.count("/"), bool(_RECIPE.search(name)), len(name)
+
+
+def _is_variant(name: str, of: str) -> bool:
+    """Whether a file is the same model: in shards, by another recipe, or in a deeper folder."""
+    path, other = (PurePosixPath(_RECIPE.sub("", _SHARD.sub(".gguf", each))) for each in (name, of))
+    return path.name == other.name and other.parent in path.parents
 
 
 def _fitting(models: list[str], tag: str) -> list[str]:
     """Try the strictest reading first, so that Q6_K is not confused with Q6_K_L."""
-    word = re.escape(parts_of(tag)[0])
+    word = re.escape(shards_of(tag)[0])
     ending = r"(-\d{5}-of-\d{5})?\.gguf$"
     for pattern in (rf"^{word}$", rf"(^|[-._/]){word}{ending}", rf"(^|[-./]){word}([-./]|$)"):
         if found := [name for name in models if re.search(pattern, name, re.IGNORECASE)]:

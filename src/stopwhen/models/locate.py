@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 from stopwhen.errors import ModelError
 from stopwhen.models.cache import Entry
 from stopwhen.models.gguf_header import check_whole
-from stopwhen.models.gguf_names import choose, parts_of
+from stopwhen.models.gguf_names import choose, is_sidecar, shards_of
 
 if TYPE_CHECKING:
     from stopwhen.models.hub import Repository
@@ -31,7 +31,7 @@ def find_gguf(model: str | os.PathLike[str]) -> Path:
             before a repository of the same name.
 
     Returns:
-        The file, or the first part of a split one.
+        The file, or the first shard of a split one.
 
     Raises:
         ModelError: The model is missing, gated or broken, or cannot be converted faithfully.
@@ -51,8 +51,15 @@ def find_gguf(model: str | os.PathLike[str]) -> Path:
     except (OSError, RuntimeError) as error:
         raise ModelError(f"could not read {name}: {error}") from error
     if _HUB_NAME.fullmatch(base) and not (base.endswith(".gguf") and Path(base).parent.is_dir()):
-        source = f"{base}:{tag}" if tag else base
-        return Entry(source).find_or_make(lambda into: _from_hub(base, tag, into))
+        return Entry(f"{base}:{tag}" if tag else base).find_or_make(
+            lambda into: _from_hub(base, tag, into),
+            # An entry from an earlier release may list a draft model in place of the model.
+            lambda path: (
+                not is_sidecar(path.name)
+                or tag.endswith(path.name)
+                or path == _target(path.parent, base)
+            ),
+        )
     raise ModelError(
         f"there is no file or folder {name}. A model is a .gguf file, a folder, "
         f"or a hub repository such as {DEFAULT_MODEL}"
@@ -60,7 +67,7 @@ def find_gguf(model: str | os.PathLike[str]) -> Path:
 
 
 def _from_folder(folder: Path, tag: str) -> Path:
-    found = [*folder.glob("*"), *folder.glob("*/*.gguf")]
+    found = [*folder.glob("*"), *folder.glob("*/*.gguf"), *folder.glob("*/*/*.gguf")]
     files = sorted(path for path in found if path.is_file())
     names = [path.relative_to(folder).as_posix() for path in files]
     if chosen := choose(names, tag, source=str(folder)):
@@ -89,7 +96,7 @@ def _from_hub(repository: str, tag: str, into: Path) -> list[Path]:
 
 def _from_repository(hub: Repository, repository: str, tag: str, into: Path) -> list[Path]:
     if chosen := choose(hub.files, tag, source=repository):
-        return _checked(hub.download(parts_of(chosen)) / chosen)
+        return _checked(hub.download(shards_of(chosen)) / chosen)
     _check_convertible(hub.files, tag, source=repository)
 
     from stopwhen.models.convert import DESCRIPTION_FILES, Checkpoint
@@ -101,11 +108,11 @@ def _from_repository(hub: Repository, repository: str, tag: str, into: Path) -> 
 
 
 def _checked(path: Path) -> list[Path]:
-    """Return every part of the model that ``path`` belongs to, having found each one whole."""
-    parts = [path.with_name(name) for name in parts_of(path.name)]
-    for part in parts:
-        check_whole(part)
-    return parts
+    """Return every shard of the model that ``path`` belongs to, having found each one whole."""
+    shards = [path.with_name(name) for name in shards_of(path.name)]
+    for shard in shards:
+        check_whole(shard)
+    return shards
 
 
 def _check_convertible(names: list[str], tag: str, *, source: str) -> None:
