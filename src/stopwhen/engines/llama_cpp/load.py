@@ -11,7 +11,7 @@ from typing import Any
 import llama_cpp as llama
 
 from stopwhen.engines.llama_cpp import log
-from stopwhen.engines.llama_cpp.runner import LlamaRunner
+from stopwhen.engines.llama_cpp.runner import make_runner
 from stopwhen.engines.llama_cpp.tokenizer import LlamaTokenizer
 from stopwhen.engines.local import LocalEngine, Model
 from stopwhen.engines.local.sizes import Sizes
@@ -55,7 +55,7 @@ def load(name: str | None, options: EngineOptions) -> LocalEngine:
             tokenizer.special_texts(),
             model.prompts.controls,
         )
-        runner = LlamaRunner(handle, **sizes._asdict())
+        runner = make_runner(handle, sizes)
     except BaseException:
         llama.llama_model_free(handle)
         raise

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import itertools
 from collections.abc import Sequence
 from typing import Any
@@ -11,37 +12,47 @@ import numpy as np
 
 from stopwhen.engines.llama_cpp import log
 from stopwhen.engines.local.runner import BATCH_TOKENS, SCORED_TOKENS, BatchEntry, Logits
+from stopwhen.engines.local.sizes import Sizes
 from stopwhen.errors import EngineError, ModelError
 
 #: The widest gap between slots in use that is cheaper to fill than to make a second pass for.
 _WIDEST_PADDING = 2
 
+_WHOLE_STATE = 0
+
+
+def context_settings(sizes: Sizes) -> Any:
+    settings = llama.llama_context_default_params()
+    settings.n_ctx = sizes.slots * -(-sizes.context // 256) * 256  # llama.cpp pads each slot to 256
+    settings.n_seq_max = sizes.slots
+    settings.n_batch = BATCH_TOKENS + sizes.slots
+    settings.n_ubatch = BATCH_TOKENS
+    settings.n_outputs_max = SCORED_TOKENS + sizes.slots
+    settings.n_threads = settings.n_threads_batch = sizes.threads
+    settings.kv_unified = False  # With a cache each, no sequence pays for the others' length.
+    settings.swa_full = True  # Tokens that a sliding window has passed stay, so a slot can go back.
+    settings.no_perf = True
+    return settings
+
+
+def make_runner(model: Any, sizes: Sizes) -> LlamaRunner:
+    recurrent = llama.llama_model_is_recurrent(model) or llama.llama_model_is_hybrid(model)
+    return (RecurrentLlamaRunner if recurrent else LlamaRunner)(model, sizes)
+
 
 class LlamaRunner:
     """A `Runner` over a `llama_model`, which it frees when it is closed."""
 
-    def __init__(self, model: Any, *, slots: int, context: int, threads: int) -> None:
-        self.slots = slots
-        self.context = context
+    def __init__(self, model: Any, sizes: Sizes) -> None:
+        self.slots, self.context = sizes.slots, sizes.context
         self._model = model
         self._width = llama.llama_vocab_n_tokens(llama.llama_model_get_vocab(model))
-        self._rewinds = not (
-            llama.llama_model_is_recurrent(model) or llama.llama_model_is_hybrid(model)
-        )
-        settings = llama.llama_context_default_params()
-        settings.n_ctx = slots * -(-context // 256) * 256  # llama.cpp pads each slot to 256
-        settings.n_seq_max = slots
-        settings.n_batch = BATCH_TOKENS + slots
-        settings.n_ubatch = BATCH_TOKENS
-        settings.n_outputs_max = SCORED_TOKENS + slots
-        settings.n_threads = settings.n_threads_batch = threads
-        settings.kv_unified = False  # With a cache each, no sequence pays for the others' length.
-        settings.no_perf = True
+        settings = context_settings(sizes)
         self._context = llama.llama_init_from_model(model, settings)
         if not self._context:
             raise ModelError(
-                f"there is no room for {slots} requests of {context} tokens; lower `parallel` or "
-                f"`context` ({log.last_errors()})"
+                f"there is no room for {self.slots} requests of {self.context} tokens; lower "
+                f"`parallel` or `context` ({log.last_errors()})"
             )
         self._memory = llama.llama_get_memory(self._context)
         self._batch = llama.llama_batch_init(settings.n_batch, 0, 1)
@@ -68,17 +79,15 @@ class LlamaRunner:
         return [by_slot[entry.slot] for entry in batch]
 
     def truncate(self, slot: int, length: int) -> int:
-        # A recurrent model cannot go back, and says so.
         if length and llama.llama_memory_seq_rm(self._memory, slot, length, -1):
             return length
         llama.llama_memory_seq_rm(self._memory, slot, -1, -1)
         return 0
 
     def copy(self, source: int, target: int) -> bool:
-        if self._rewinds:
-            self.truncate(target, 0)
-            llama.llama_memory_seq_cp(self._memory, source, target, -1, -1)
-        return self._rewinds
+        self.truncate(target, 0)
+        llama.llama_memory_seq_cp(self._memory, source, target, -1, -1)
+        return True
 
     def close(self) -> None:
         llama.llama_batch_free(self._batch)
@@ -93,7 +102,7 @@ class LlamaRunner:
         """
         padding = []
         for low, high in itertools.pairwise(sorted(entry.slot for entry in batch)):
-            if self._rewinds and high - low - 1 <= _WIDEST_PADDING:
+            if high - low - 1 <= _WIDEST_PADDING:
                 for slot in range(low + 1, high):
                     position = llama.llama_memory_seq_pos_max(self._memory, slot) + 1
                     if position < self.context:
@@ -114,3 +123,30 @@ class LlamaRunner:
                 wanted[index] = offset >= first_wanted
                 index += 1
         batch.n_tokens = index
+
+
+class RecurrentLlamaRunner(LlamaRunner):
+    """A `RecurrentRunner`, for models such as Mamba, LFM2 and Qwen3.5."""
+
+    def save(self, slot: int, parts: int = llama.LLAMA_STATE_SEQ_FLAGS_PARTIAL_ONLY) -> bytearray:
+        state = bytearray(llama.llama_state_seq_get_size_ext(self._context, slot, parts))
+        data = (ctypes.c_uint8 * len(state)).from_buffer(state)
+        if not llama.llama_state_seq_get_data_ext(self._context, data, len(state), slot, parts):
+            raise EngineError(f"llama.cpp could not save a state: {log.last_errors()}")
+        return state
+
+    def restore(
+        self, slot: int, state: bytearray, parts: int = llama.LLAMA_STATE_SEQ_FLAGS_PARTIAL_ONLY
+    ) -> bool:
+        data = (ctypes.c_uint8 * len(state)).from_buffer(state)
+        return llama.llama_state_seq_set_data_ext(self._context, data, len(state), slot, parts) > 0
+
+    def copy(self, source: int, target: int) -> bool:
+        # llama.cpp's own copy is put off until the next pass, when it would undo a `restore`.
+        self.truncate(target, 0)
+        if not self.restore(target, self.save(source, _WHOLE_STATE), _WHOLE_STATE):
+            raise EngineError(f"llama.cpp could not copy a slot: {log.last_errors()}")
+        return True
+
+    def _padding(self, batch: Sequence[BatchEntry]) -> list[BatchEntry]:
+        return []  # A throwaway token could not be taken out again.

@@ -4,5 +4,11 @@
 #: others are queued. It then makes way, and goes on later from where it was.
 MAX_IDLE_SLOT_SECONDS = 1
 
+#: Checkpoints of a recurrent or hybrid model's state in one slot. Past it, they are thinned out.
+MAX_CHECKPOINTS = 16
+
+#: Bytes of main memory for the checkpoints of all slots together.
+MAX_CHECKPOINT_BYTES = 2 * 2**30
+
 #: Characters of all the texts in `logit_bias`, which are tokenized for each choice.
 MAX_BIAS_TEXT = 65_536

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import NamedTuple, Protocol, TypeAlias
+from typing import NamedTuple, Protocol, TypeAlias, runtime_checkable
 
 import numpy as np
 from numpy.typing import NDArray
@@ -70,3 +70,14 @@ class Runner(Protocol):
         """Make one slot hold what another does, and say whether that could be done."""
 
     def close(self) -> None: ...
+
+
+@runtime_checkable
+class RecurrentRunner(Runner, Protocol):
+    """A `Runner` with a recurrent state, which can be truncated only to where it was saved."""
+
+    def save(self, slot: int) -> bytearray:
+        """A copy of the part of a slot's cache that cannot be truncated."""
+
+    def restore(self, slot: int, state: bytearray) -> bool:
+        """Put a saved state back, ahead of a `truncate` to its length. Say whether that worked."""

@@ -102,7 +102,7 @@ class Scheduler:
         results = self._runner.run(list(batch.values()))
         self._fault = None
         for (stream, entry), rows in zip(batch.items(), results, strict=True):
-            self._running[stream].tokens += entry.tokens
+            self._slots.extend(self._running[stream], entry.tokens)
             if entry.wanted and not stream.cancelled:
                 self._run_isolated(stream, self._advance, stream, entry, rows)
         return True
@@ -115,8 +115,7 @@ class Scheduler:
                 stream = self._waiting.popleft()
             job = stream.job
             try:
-                # The last token is read again even if it is cached, for the logits that follow it.
-                slot = self._slots.take(job.tokens[:-1] if job.reuses_cache else [])
+                slot = self._slots.take(job.tokens, reuse=job.reuses_cache)
             except Exception as error:
                 self._outputs.append((stream, EngineError(f"the engine failed: {error}")))
                 raise
@@ -162,11 +161,11 @@ class Scheduler:
         room, scored_room = BATCH_TOKENS, SCORED_TOKENS
         for stream in sorted(unread, key=lambda stream: len(unread[stream]) >= MIN_SHARED_PREFIX):
             tokens, slot = unread[stream], self._running[stream]
+            count = min(slot.next_pass(len(tokens)), room)
             if stream.job.scoring and len(tokens) > 1:
-                count = wanted = min(len(tokens), room, scored_room)
+                count = wanted = min(count, scored_room)
                 scored_room -= count
             else:
-                count = min(len(tokens), room)
                 wanted = int(count == len(tokens))
             if count:
                 batch[stream] = BatchEntry(slot.number, len(slot.tokens), tokens[:count], wanted)
@@ -204,7 +203,7 @@ class Scheduler:
 
     def _fail_running(self, reason: str) -> None:
         for stream, slot in list(self._running.items()):
-            slot.tokens.clear()  # What the runner holds is unknown, so none of it is reused.
+            slot.tokens, slot.checkpoints = [], []  # What the runner holds is unknown.
             self._outputs.append((stream, EngineError(reason)))
             self._release(stream)
 
