@@ -45,6 +45,10 @@ _ENGINE_OPTIONS = {
     "context": (int, option("context", "Tokens for each request.", min=1)),
     # The local engines read STOPWHEN_THREADS themselves, so it does not trouble a remote one.
     "threads": (int, typer.Option(help="CPU threads for the model.", min=1)),
+    "gpu_layers": (
+        int,
+        option("gpu-layers", "Layers on the GPU, or -1 for all. By default, as many as fit."),
+    ),
     "chat_template": (Path, option("chat-template", "A Jinja file, for the model's own.")),
     "tokenizer": (str, option("tokenizer", "The tokenizer's repo or folder, for Triton.")),
     "dialect": (str, option("dialect", "The kind of remote server, if not detected.")),

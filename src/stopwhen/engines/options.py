@@ -13,6 +13,9 @@ from stopwhen.errors import ModelError, RequestError
 #: The slots of a local engine, unless `parallel` says otherwise.
 DEFAULT_PARALLEL = 8
 
+#: The value of `gpu_layers` that offloads every layer.
+ALL_LAYERS = -1
+
 
 class EngineOptions(TypedDict, total=False):
     """The options of all engines. Each refuses those that it has no use for. None means unset."""
@@ -23,6 +26,8 @@ class EngineOptions(TypedDict, total=False):
     context: int | None
     #: CPU threads for the model.
     threads: int | None
+    #: Layers to put on the GPU, or -1 for all. Unset, it is as many as fit.
+    gpu_layers: int | None
     #: A Jinja template, or the path of one, to use in place of the model's own.
     chat_template: str | os.PathLike[str] | None
     #: The hub repo or folder of the tokenizer, for Triton.
@@ -36,13 +41,16 @@ class EngineOptions(TypedDict, total=False):
 
 
 def check_options(options: EngineOptions, engine: str, taken: Collection[str]) -> None:
-    """Refuse an option that is not among those `taken`, or a number that is not positive."""
+    """Refuse an option that is not among those `taken`, or a number that is out of range."""
     for name, value in options.items():
         if name not in EngineOptions.__annotations__:
             raise RequestError("unknown option; parameters go with each request", param=name)
         if value is not None and name not in taken:
             raise RequestError(f"does not apply to {engine}", param=name)
-        if isinstance(value, int | float) and value <= 0:
+        if name == "gpu_layers":
+            if value is not None and (type(value) is not int or value < ALL_LAYERS):
+                raise RequestError(f"must be a count, or -1 for all, not {value!r}", param=name)
+        elif isinstance(value, int | float) and value <= 0:
             raise RequestError(f"must be more than 0, not {value}", param=name)
 
 

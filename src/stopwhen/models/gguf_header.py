@@ -5,12 +5,14 @@ The ``gguf`` package's reader needs numpy, and seconds for a vocabulary. This on
 
 from __future__ import annotations
 
+import itertools
 import math
 import mmap
 import struct
 from pathlib import Path
 
 from stopwhen.errors import ModelError
+from stopwhen.models.gguf_names import shards_of
 
 _UINT32 = struct.Struct("<I")
 _UINT64 = struct.Struct("<Q")
@@ -33,11 +35,23 @@ BLOCKS = {
 
 def check_whole(path: Path) -> None:
     """Raise ``ModelError`` unless the file is GGUF and as long as its header says."""
+    _read_tensors(path)
+
+
+def tensor_sizes(path: Path) -> dict[str, int]:
+    """The bytes of each tensor, in all the shards of a model."""
+    sizes: dict[str, int] = {}
+    for shard in shards_of(path.name):
+        sizes |= _read_tensors(path.with_name(shard))
+    return sizes
+
+
+def _read_tensors(path: Path) -> dict[str, int]:
     try:
         with path.open("rb") as file:
             _check_start(path, file.read(32))
             with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
-                size, expected = len(data), _Header(data).file_size()
+                size, (starts, expected) = len(data), _Header(data).read()
     except OSError as error:
         raise ModelError(f"could not read {path}: {error.strerror}") from error
     except (struct.error, KeyError, OverflowError, RecursionError) as error:
@@ -46,6 +60,9 @@ def check_whole(path: Path) -> None:
         raise ModelError(
             f"{path} is truncated: it has {size:,} of {expected:,} bytes; download it again"
         )
+    # Each runs up to the next, which holds for types of tensor that `BLOCKS` lacks.
+    bounds = itertools.pairwise([*sorted(starts), (size, "")])
+    return {name: end - start for (start, name), (end, _) in bounds}
 
 
 def _check_start(path: Path, start: bytes) -> None:
@@ -64,8 +81,8 @@ class _Header:
         self._data = data
         self._position = 8  # past the magic and the version
 
-    def file_size(self) -> int:
-        """Return where the last tensor ends."""
+    def read(self) -> tuple[list[tuple[int, str]], int]:
+        """Return where each tensor starts, with its name, and where the last one ends."""
         tensors, keys = self._read(_UINT64), self._read(_UINT64)
         alignment = 32
         for _ in range(keys):
@@ -74,18 +91,20 @@ class _Header:
                 alignment = self._read(_UINT32) or alignment
             else:
                 self._skip(kind, 1)
-        end = max((self._read_tensor_end() for _ in range(tensors)), default=0)
-        padding = -self._position % alignment if tensors else 0
-        return self._position + padding + end
+        spans = [self._read_tensor() for _ in range(tensors)]
+        base = self._position + (-self._position % alignment if tensors else 0)
+        starts = [(base + start, name) for name, start, _ in spans]
+        return starts, base + max((end for _, _, end in spans), default=0)
 
-    def _read_tensor_end(self) -> int:
-        self._read_string()
+    def _read_tensor(self) -> tuple[str, int, int]:
+        name = self._read_string().decode(errors="replace")
         dimensions = self._read(_UINT32)
         if dimensions > 4:
             raise OverflowError("a tensor has at most four dimensions")
         weights = math.prod(self._read(_UINT64) for _ in range(dimensions))
         block_weights, block_bytes = BLOCKS.get(self._read(_UINT32), (1, 0))
-        return self._read(_UINT64) + weights // block_weights * block_bytes
+        start = self._read(_UINT64)
+        return name, start, start + weights // block_weights * block_bytes
 
     def _skip(self, kind: int, count: int) -> None:
         if kind == _STRING:

@@ -11,6 +11,7 @@ from typing import Any
 import llama_cpp as llama
 
 from stopwhen.engines.llama_cpp import log
+from stopwhen.engines.llama_cpp.offload import model_settings
 from stopwhen.engines.llama_cpp.runner import make_runner
 from stopwhen.engines.llama_cpp.tokenizer import LlamaTokenizer
 from stopwhen.engines.local import LocalEngine, Model
@@ -20,6 +21,8 @@ from stopwhen.engines.template import CHATML, ChatTemplate
 from stopwhen.errors import ModelError, RequestError
 from stopwhen.models import DEFAULT_MODEL, find_gguf
 from stopwhen.params.samplers import sampler_names
+
+_OPTIONS = ("parallel", "context", "threads", "gpu_layers", "chat_template")
 
 #: The sampling values that a GGUF file can set, under `general.sampling.`, and our names for them.
 _SAMPLING: dict[str, tuple[str, Any]] = {
@@ -39,12 +42,12 @@ _SAMPLING: dict[str, tuple[str, Any]] = {
 
 
 def load(name: str | None, options: EngineOptions) -> LocalEngine:
-    check_options(options, "llama.cpp", {"parallel", "context", "threads", "chat_template"})
+    check_options(options, "llama.cpp", _OPTIONS)
     if (options.get("parallel") or 0) > (most := llama.llama_max_parallel_sequences()):
         raise RequestError(f"llama.cpp runs at most {most} requests at once", param="parallel")
     name = name or DEFAULT_MODEL
     source = template_source(options)
-    handle = _open(find_gguf(name))
+    handle = _open(find_gguf(name), options)
     try:
         sizes = Sizes.choose(options, trained=llama.llama_model_n_ctx_train(handle))
         vocabulary = llama.llama_model_get_vocab(handle)
@@ -66,14 +69,16 @@ def load(name: str | None, options: EngineOptions) -> LocalEngine:
     )
 
 
-def _open(path: Path) -> Any:
+def _open(path: Path, options: EngineOptions) -> Any:
     log.capture()
     llama.llama_backend_init()
-    settings = llama.llama_model_default_params()
-    settings.n_gpu_layers = -1  # all of them, if this build has a GPU backend
+    # The model's own context is not known yet, and can only lower the default.
+    settings = model_settings(path, Sizes.choose(options, trained=0), options.get("gpu_layers"))
     handle = llama.llama_model_load_from_file(os.fsencode(path), settings)
     if not handle:
-        raise ModelError(f"llama.cpp cannot load {path}: {log.last_errors()}")
+        on_gpu = settings.n_gpu_layers and llama.llama_supports_gpu_offload()
+        advice = ". If the GPU is out of memory, lower `gpu_layers`" if on_gpu else ""
+        raise ModelError(f"llama.cpp cannot load {path}: {log.last_errors()}{advice}")
     if llama.llama_model_has_encoder(handle) or not llama.llama_model_has_decoder(handle):
         llama.llama_model_free(handle)
         raise ModelError(f"{path} is not a decoder-only language model")

@@ -52,7 +52,7 @@ class LlamaRunner:
         if not self._context:
             raise ModelError(
                 f"there is no room for {self.slots} requests of {self.context} tokens; lower "
-                f"`parallel` or `context` ({log.last_errors()})"
+                f"`parallel`, `context` or, on a GPU, `gpu_layers` ({log.last_errors()})"
             )
         self._memory = llama.llama_get_memory(self._context)
         self._batch = llama.llama_batch_init(settings.n_batch, 0, 1)
@@ -139,7 +139,7 @@ class RecurrentLlamaRunner(LlamaRunner):
         self, slot: int, state: bytearray, parts: int = llama.LLAMA_STATE_SEQ_FLAGS_PARTIAL_ONLY
     ) -> bool:
         data = (ctypes.c_uint8 * len(state)).from_buffer(state)
-        return llama.llama_state_seq_set_data_ext(self._context, data, len(state), slot, parts) > 0
+        return bool(llama.llama_state_seq_set_data_ext(self._context, data, len(data), slot, parts))
 
     def copy(self, source: int, target: int) -> bool:
         # llama.cpp's own copy is put off until the next pass, when it would undo a `restore`.
