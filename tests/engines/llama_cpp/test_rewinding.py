@@ -133,6 +133,15 @@ def test_logits_are_right_whatever_is_batched_rewound_and_copied(llm, reference)
             )
 
 
+def test_a_prompt_is_scored_across_its_checkpoints(llm, reference):
+    prompt = with_reply(reference, tokens(100), 20)
+    scores = llm.complete(prompt, echo=True, max_tokens=0, logprobs=1).choices[0].logprobs
+    assert [each.id for each in scores] == prompt
+    for at in (-PROMPT_TAIL - 1, -PROMPT_TAIL, -1):
+        (expected,) = reference.complete(prompt[:at], max_tokens=1, **SCORED).choices[0].logprobs
+        assert scores[at].top[0].logprob == pytest.approx(expected.top[0].logprob, abs=0.02)
+
+
 def test_a_slot_that_filled_its_context_can_go_back(model, reference):
     with sw.LLM(model, parallel=1, context=256) as llm:
         for keep in (250, 100, 200, 30):

@@ -189,6 +189,18 @@ def test_a_failed_pass_fails_its_requests_and_shows_until_one_succeeds():
     assert scheduler.status().fault is None
 
 
+def test_a_slot_that_a_failed_copy_has_spoilt_is_not_reused():
+    toy = Toy()
+    llm, scheduler = over(toy)
+    llm.complete(["x" * 100, "y" * 100], max_tokens=1)
+    toy.copy = lambda _, target: toy.held[target].clear() or 1 / 0
+    with llm.complete("x" * 100, stream=True):
+        eventually(lambda: scheduler.status().running)
+        with pytest.raises(sw.EngineError, match="division by zero"):
+            llm.complete("x" * 100)
+    assert llm.complete("y" * 100, max_tokens=3).text == expected("y" * 100, 3)
+
+
 def test_closing_fails_the_requests_in_hand():
     llm, scheduler = over(Toy(slots=1))
     with ThreadPoolExecutor() as threads:

@@ -12,7 +12,7 @@ from stopwhen.engines.local.job import Job
 from stopwhen.engines.local.limits import MAX_IDLE_SLOT_SECONDS
 from stopwhen.engines.local.runner import BATCH_TOKENS, SCORED_TOKENS, BatchEntry, Logits, Runner
 from stopwhen.engines.local.slots import MIN_SHARED_PREFIX, Slot, Slots, common_prefix_length
-from stopwhen.engines.local.stream import JobStream, Output
+from stopwhen.engines.local.stream import JobOutput, JobStream
 from stopwhen.engines.protocol import Status, Step
 from stopwhen.errors import EngineError, StopwhenError
 
@@ -37,7 +37,7 @@ class Scheduler:
         self._waiting: deque[JobStream] = deque()
         self._running: dict[JobStream, Slot] = {}
         self._preempted: list[JobStream] = []
-        self._outputs: list[tuple[JobStream, Output]] = []
+        self._outputs: list[tuple[JobStream, JobOutput]] = []
         self._fault: str | None = None
         self._closed = False
         self._lock = threading.Lock()  # guards _waiting and _closed
@@ -185,7 +185,7 @@ class Scheduler:
         self, stream: JobStream, act: Callable[..., list[Step]], *arguments: object
     ) -> None:
         """Do a job's own work, so that a failure ends that job alone."""
-        output: Output
+        output: JobOutput
         try:
             output = act(*arguments)
         except StopwhenError as error:
@@ -203,7 +203,7 @@ class Scheduler:
 
     def _fail_running(self, reason: str) -> None:
         for stream, slot in list(self._running.items()):
-            slot.tokens, slot.checkpoints = [], []  # What the runner holds is unknown.
+            slot.forget()
             self._outputs.append((stream, EngineError(reason)))
             self._release(stream)
 

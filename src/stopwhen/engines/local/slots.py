@@ -32,6 +32,10 @@ class Slot:
     planned: dict[int, bool] = field(default_factory=dict)
     due: int = 0
 
+    def forget(self) -> None:
+        """Reuse nothing of this slot, since after a failure what the runner holds is unknown."""
+        self.tokens, self.checkpoints = [], []
+
     def next_pass(self, unread: int) -> int:
         """How many of some tokens can be read before the next planned checkpoint."""
         return min([unread, *(length - len(self.tokens) for length in self.planned)])
@@ -64,10 +68,14 @@ class Slots:
         slot = max((slot for slot in self._slots if not slot.busy), key=rank)
         source = max(self._slots, key=usable.__getitem__)
         gain = usable[source] - usable[slot]
-        if gain >= MIN_SHARED_PREFIX and self._runner.copy(source.number, slot.number):
-            slot.tokens, slot.checkpoints = source.tokens.copy(), source.checkpoints.copy()
-            usable[slot] = usable[source]
-        self._truncate(slot, usable[slot])
+        try:
+            if gain >= MIN_SHARED_PREFIX and self._runner.copy(source.number, slot.number):
+                slot.tokens, slot.checkpoints = source.tokens.copy(), source.checkpoints.copy()
+                usable[slot] = usable[source]
+            self._truncate(slot, usable[slot])
+        except Exception:
+            slot.forget()
+            raise
         if self._recurrent:
             slot.planned = _plan(len(slot.tokens), max(shared.values()), len(prompt))
             slot.due = (slot.checkpoints[-1].length if slot.checkpoints else 0) + INTERVAL

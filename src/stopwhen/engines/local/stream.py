@@ -13,7 +13,7 @@ from stopwhen.engines.local.job import Job
 from stopwhen.engines.protocol import Step
 from stopwhen.errors import StopwhenError
 
-Output = list[Step] | StopwhenError
+JobOutput = list[Step] | StopwhenError
 
 
 class JobStream:
@@ -33,7 +33,7 @@ class JobStream:
         self.last_sent: float | None = None
         self._wake = wake
         self._loop = asyncio.get_running_loop()
-        self._outputs: asyncio.Queue[Output] = asyncio.Queue()
+        self._outputs: asyncio.Queue[JobOutput] = asyncio.Queue()
         self._steps: list[Step] = []
         self._over = False
         self._sent = 0  # written only by the step loop
@@ -65,7 +65,7 @@ class JobStream:
         return self._steps.pop()
 
     @staticmethod
-    def send(outputs: Iterable[tuple[JobStream, Output]]) -> None:
+    def send(outputs: Iterable[tuple[JobStream, JobOutput]]) -> None:
         """From the step loop, deliver the results of one pass with one wake-up of each reader."""
         by_loop, now = defaultdict(list), time.monotonic()
         for stream, output in outputs:
@@ -77,6 +77,6 @@ class JobStream:
                 loop.call_soon_threadsafe(_deliver, deliveries)
 
 
-def _deliver(deliveries: list[tuple[asyncio.Queue[Output], Output]]) -> None:
+def _deliver(deliveries: list[tuple[asyncio.Queue[JobOutput], JobOutput]]) -> None:
     for queue, output in deliveries:
         queue.put_nowait(output)
