@@ -15,3 +15,7 @@ HERMES = "NousResearch-Hermes-3-Llama-3.1-8B-tool_use"
 
 def real(name):
     return (llama_cpp_source() / "models" / "templates" / f"{name}.jinja").read_text()
+
+
+def real_names():
+    return sorted(path.stem for path in (llama_cpp_source() / "models/templates").glob("*.jinja"))

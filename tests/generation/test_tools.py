@@ -117,9 +117,8 @@ def test_real_templates_show_the_tools_the_call_and_its_result(name):
         assert expected in prompt
 
 
-@pytest.mark.parametrize("name", ["meta-llama-Llama-3.1-8B-Instruct", "Qwen3-Coder", "GLM-4.6"])
-def test_another_family_is_refused_with_the_way_round(name):
-    with scripted("", template=real(name)) as (llm, _):
+def test_a_format_that_is_not_understood_is_refused_with_the_way_round():
+    with scripted("", template=real("MiniMax-M3")) as (llm, _):
         with pytest.raises(sw.RequestError, match=r"tools: .* llama-server or vLLM"):
             llm.chat("Hi", tools=TOOLS)
 

@@ -5,21 +5,19 @@ from __future__ import annotations
 import json
 import re
 import secrets
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any, NoReturn
 
 from jinja2 import TemplateError, nodes
 from jinja2.ext import Extension, loopcontrols
 from jinja2.parser import Parser
-from jinja2.sandbox import ImmutableSandboxedEnvironment
+from jinja2.sandbox import SandboxedEnvironment
 
 from stopwhen.errors import ModelError, RequestError
-from stopwhen.formats import CallFormat, Thinking
-from stopwhen.formats.calls import call_format_of
-from stopwhen.formats.thinking import thinking_of
+from stopwhen.formats.inference import ReplyFormat, infer
 
 #: What a model without a template of its own is given, as in llama.cpp.
 CHATML = (
@@ -56,7 +54,9 @@ class ChatTemplate:
         self, source: str, tokens: Mapping[str, str] = {}, controls: Iterable[str] = ()
     ) -> None:
         self.source = source
-        environment = ImmutableSandboxedEnvironment(
+        self._tokens = tuple(tokens.items())
+        # Some templates append to lists. They are given copies, so that changes nothing of ours.
+        environment = SandboxedEnvironment(
             trim_blocks=True, lstrip_blocks=True, extensions=[loopcontrols, _GenerationTag]
         )
         environment.filters["tojson"] = _to_json
@@ -70,23 +70,28 @@ class ChatTemplate:
         self._mark = str(secrets.randbits(128))
 
     @cached_property
-    def thinking(self) -> Thinking | None:
-        """The markers of the model's thinking, if it has any."""
-        return thinking_of(self.source)
-
-    @cached_property
-    def call_format(self) -> CallFormat | None:
-        """How the model writes a tool call, or None if that is not understood."""
-        return call_format_of(self.source)
+    def format(self) -> ReplyFormat:
+        """How the model writes its thinking, its answer and its tool calls."""
+        return _format_of(self.source, self._tokens)
 
     @cached_property
     def takes_system(self) -> bool:
         """Whether a conversation may begin with a system message."""
+        return self._shows_system("system", "user")
+
+    @cached_property
+    def takes_later_system(self) -> bool:
+        """Whether a system message may come after others."""
+        return self._shows_system("system", "user", "assistant", "system", "user")
+
+    def _shows_system(self, *roles: str) -> bool:
+        """A template may refuse a system message, or leave it out in silence."""
+        messages = [{"role": role, "content": f"Z{role}{at}"} for at, role in enumerate(roles)]
         try:
-            self.render([{"role": role, "content": "Hi"} for role in ("system", "user")])
+            text = self.render(messages).text
         except RequestError:
             return False
-        return True
+        return all(each["content"] in text for each in messages if each["role"] == "system")
 
     def render(
         self,
@@ -124,6 +129,17 @@ class ChatTemplate:
         return value
 
 
+@lru_cache(128)
+def _format_of(source: str, tokens: tuple[tuple[str, str], ...]) -> ReplyFormat:
+    template = ChatTemplate(source, dict(tokens))
+
+    def render(messages: list[dict[str, Any]], tools: object, prompt: bool) -> str:
+        variables = {"enable_thinking": True, **({"tools": tools} if tools else {})}
+        return template.render(messages, add_generation_prompt=prompt, variables=variables).text
+
+    return infer(render, source)
+
+
 def control_pattern(controls: Iterable[str]) -> re.Pattern[str]:
     """A pattern for any of the texts, preferring the longest."""
     texts = sorted(filter(None, controls), key=len, reverse=True)
@@ -142,7 +158,14 @@ class _GenerationTag(Extension):
 
 def _to_json(value: object, ensure_ascii: bool = False, **options: Any) -> str:
     # Jinja's own filter escapes HTML and sorts keys, which models were not trained on.
-    return json.dumps(value, ensure_ascii=ensure_ascii, **options)
+    return json.dumps(value, ensure_ascii=ensure_ascii, default=_listed, **options)
+
+
+def _listed(value: object) -> list[object]:
+    """Filters such as `map` give generators."""
+    if isinstance(value, Iterator):
+        return list(value)
+    raise TypeError(f"{type(value).__name__} is not JSON")
 
 
 def _refuse(message: str) -> NoReturn:

@@ -2,12 +2,13 @@
 
 from stopwhen.formats.calls import CallDelta, CallFormat, Toolset
 from stopwhen.formats.splitter import Kind, Part, Piece, Splitter
-from stopwhen.formats.thinking import THINK, Place, Thinking, place_after
+from stopwhen.formats.thinking import THINK, Frame, Place, Thinking, place_after
 
 __all__ = [
     "THINK",
     "CallDelta",
     "CallFormat",
+    "Frame",
     "Kind",
     "Part",
     "Piece",

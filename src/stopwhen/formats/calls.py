@@ -1,15 +1,22 @@
-"""How a model writes its tool calls, and the parser that reads them."""
+"""How a model writes its tool calls: the one description behind their parser and their grammar."""
 
 from __future__ import annotations
 
+import hashlib
 import json
 import re
 import secrets
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from functools import cached_property
+from typing import Any, Literal, NamedTuple
 
-_HEADER = re.compile(r'\{"name": "([^"]+)", "arguments": ')
+from stopwhen.formats.markup import ID, INDEX, NAME, common_start, match
+
+JSON_TYPES = ("string", "integer", "number", "boolean", "null", "array", "object")
+
+#: The shapes of id that templates insist on: none, Mistral's nine characters, and Kimi's.
+IdShape = Literal["any", "nine characters", "name and index"]
 
 
 @dataclass(frozen=True, slots=True)
@@ -22,30 +29,116 @@ class CallDelta:
     name: str | None = None
 
 
-class CallFormat(NamedTuple):
-    """A call is `marker`, `gap`, `{"name": ..., "arguments": ...}` and `closer`."""
+class Tags(NamedTuple):
+    """Arguments that are written one by one, each as `opener` KEY `infix` VALUE `closer`.
+
+    They are `lead`, the arguments with a `separator` between them, and `end`; or else `empty`.
+
+    Attributes:
+        infixes: One for each of `JSON_TYPES`, since some formats name the type there.
+        raw: Whether a string is written as it is, with no quotes.
+        quote: What surrounds any other string. `"` stands for JSON's notation and `'` for
+            Python's. Any other has no escapes, and leaves the keys of objects bare.
+        wrapper: What may surround a raw string without being part of it, as CDATA does.
+    """
+
+    lead: str
+    opener: str
+    infixes: tuple[str, ...]
+    closer: str
+    separator: str
+    end: str
+    empty: str
+    raw: bool
+    quote: str
+    wrapper: tuple[str, str] = ("", "")
+
+    def infix(self, kind: str) -> str:
+        return self.infixes[JSON_TYPES.index(kind)]
+
+    @property
+    def is_typed(self) -> bool:
+        """Whether the infix tells strings from other values."""
+        return self.infix("string") != self.infix("integer")
+
+    @property
+    def terminator(self) -> str:
+        """What ends a raw string: the closer, and as much as always follows it.
+
+        So a string may hold the closer itself.
+        """
+        return self.closer + "".join(common_start([*self.separator, *self.opener], [*self.end]))
+
+
+@dataclass(frozen=True)
+class CallFormat:
+    """Calls are an opening, NAME, a middle and the arguments; `between` and the next; `closing`.
+
+    These are patterns, with the slots of `stopwhen.formats.markup`.
+
+    Attributes:
+        marker: The start of the opening that ordinary text would not have. Bare JSON has none.
+        openings: The template's own, then any others that the model uses. So too `middles`.
+        between: From one call's arguments to the next one's name. None if a turn has one call.
+        ending: What the template writes next, which may or may not be an end-of-turn token.
+        tags: How arguments are written, unless they are one JSON object.
+    """
 
     marker: str
-    gap: str
-    closer: str
+    openings: tuple[str, ...]
+    middles: tuple[str, ...]
+    between: str | None
+    closing: str
+    ending: str = ""
+    tags: Tags | None = None
+    ids: IdShape = "any"
+
+    @cached_property
+    def headers(self) -> list[str]:
+        """All that may come before the first call's arguments."""
+        return [opening + NAME + middle for opening in self.openings for middle in self.middles]
+
+    @property
+    def texts(self) -> list[str]:
+        """All its markup, for finding the control tokens in it."""
+        tags = self.tags
+        tagged = [tags.opener, *tags.infixes, tags.closer, tags.end, tags.quote] if tags else []
+        return [*self.openings, *self.middles, self.between or "", self.closing, *tagged]
 
     def write(self, name: str, arguments: object) -> str:
-        call = json.dumps({"name": name, "arguments": arguments}, ensure_ascii=False)
-        return self.marker + self.gap + call + self.closer
+        """One call, in a format that has JSON arguments and no ids."""
+        text = json.dumps(arguments, ensure_ascii=False)
+        return self.headers[0].replace(NAME, name) + text + self.closing
+
+    def respell(self, text: str) -> str:
+        """The beginning of a call, with its header spaced as the grammar expects."""
+        header, _ = match(self.headers, text)
+        if not header or ID in header.pattern or INDEX in header.pattern:
+            return text
+        return header.pattern.replace(NAME, header.word) + text[header.end :]
+
+    def new_id(self, name: str, index: int) -> str:
+        """An id that the template will take back on the next turn."""
+        return fit_id(self.ids, f"call_{secrets.token_hex(12)}", name, index)
 
 
-HERMES = CallFormat("<tool_call>", "\n", "\n</tool_call>")
+def fit_id(shape: IdShape, given: str, name: str, index: int) -> str:
+    """The id itself if it has the shape, or else one that always stands for it."""
+    if shape == "nine characters" and not re.fullmatch("[A-Za-z0-9]{9}", given):
+        return hashlib.sha256(given.encode()).hexdigest()[:9]
+    if shape == "name and index" and not given.startswith(f"functions.{name}:"):
+        return f"functions.{name}:{index}"
+    return given
+
+
+def _json_format(marker: str, gap: str, closer: str) -> CallFormat:
+    opening, closing = marker + gap + '{"name": "', "}" + closer
+    return CallFormat(marker, (opening,), ('", "arguments": ',), f"{closing}\n{opening}", closing)
+
+
+HERMES = _json_format("<tool_call>", "\n", "\n</tool_call>")
 #: For a template that knows nothing of tools. The system message teaches it.
-GENERAL = CallFormat('{"tool_call":', " ", "}")
-
-
-def call_format_of(template: str) -> CallFormat | None:
-    """The format of a chat template's calls, or None for a family that is not understood."""
-    if not re.search(r"\{[{%][^}]*\b(tools|functions)\b", template):
-        return GENERAL
-    calls_in_json = re.search(r"""\{\\?["'](name|arguments)\\?["']:""", template)
-    lookalike = any(mark in template for mark in ("<function=", "<arg_key>", "<tool_calls>"))
-    return HERMES if HERMES.marker in template and calls_in_json and not lookalike else None
+GENERAL = _json_format('{"tool_call":', " ", "}")
 
 
 class Toolset(NamedTuple):
@@ -53,50 +146,3 @@ class Toolset(NamedTuple):
 
     format: CallFormat
     schemas: Mapping[str, Any]
-
-
-class CallParser:
-    """Turns the text of one or more calls into deltas. Whatever lies between them is markup."""
-
-    def __init__(self) -> None:
-        self._index = -1
-        self._markup = ""
-        self._in_arguments = False
-        self._depth = 0
-        self._in_string = False
-        self._escaped = False
-
-    def feed(self, text: str) -> list[CallDelta]:
-        deltas = []
-        while text:
-            if self._in_arguments:
-                end = self._end_of_arguments(text)
-                deltas.append(CallDelta(self._index, text[:end]))
-                text = text[end:]
-                continue
-            self._markup += text
-            header = _HEADER.search(self._markup)
-            if not header:
-                break
-            self._index += 1
-            deltas.append(
-                CallDelta(self._index, id=f"call_{secrets.token_hex(12)}", name=header[1])
-            )
-            text, self._markup, self._in_arguments = self._markup[header.end() :], "", True
-        return deltas
-
-    def _end_of_arguments(self, text: str) -> int:
-        for offset, character in enumerate(text):
-            if self._escaped:
-                self._escaped = False
-            elif self._in_string:
-                self._escaped = character == "\\"
-                self._in_string = character != '"'
-            elif character == '"':
-                self._in_string = True
-            elif character in "{}":
-                self._depth += 1 if character == "{" else -1
-                if not self._depth:
-                    self._in_arguments = False
-                    return offset + 1
-        return len(text)

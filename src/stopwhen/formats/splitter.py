@@ -6,25 +6,29 @@ import re
 from collections.abc import Callable, Sequence
 from typing import Literal, NamedTuple
 
-from stopwhen.formats.calls import CallDelta, CallParser, Toolset
-from stopwhen.formats.limits import MAX_HELD_SPACE
-from stopwhen.formats.thinking import Place, Thinking
+from stopwhen.formats.call_parser import CallParser
+from stopwhen.formats.calls import CallDelta, Toolset
+from stopwhen.formats.limits import MAX_HELD_IN_DOUBT, MAX_HELD_SPACE, MAX_MENTIONED_CALLS
+from stopwhen.formats.markup import atoms, match
+from stopwhen.formats.scanner import beginning
+from stopwhen.formats.sighting import Prose, Standing, is_header, may_be_mentioned
+from stopwhen.formats.thinking import NO_FRAME, Frame, Place, Thinking
 
 #: A part of a reply that rules can read.
 Part = Literal["answer", "reasoning", "tool_call"]
-Kind = Literal["reasoning", "answer", "call", "markup", "opener", "closer", "call ahead"]
-
-_QUOTES = ("`", '"', "'")
-#: What follows a marker that a sentence only mentions, as in "the </think> tag".
-_SENTENCE_GOES_ON = re.compile(r"[.,;:)]| [a-z]")
+_Markup = Literal["markup", "opener", "closer", "header"]
+Kind = Literal["reasoning", "answer", "call", "unchecked call", "call ahead", _Markup]
+#: Why no more text comes: the model has ended, it was cut short, or it will go on from here.
+Ending = Literal["end", "cut", "pause"]
 
 
 class Piece(NamedTuple):
     """A stretch of the model's text, of one kind. The pieces, joined, are all of it.
 
-    `opener` and `closer` are the markup around the thinking. A `call` has the deltas that its text
-    adds. `call ahead` has no text: it says that the model has begun a call here, and nothing more
-    is split until `expect_calls`.
+    `opener` and `closer` are the markup around the thinking, and `header` leads into the answer.
+    A `call` has the deltas that its text adds. So has an `unchecked call`, which no grammar has
+    seen, and which ends the reply. `call ahead` has no text: it says that the model has begun a
+    call here, and nothing more is split until `expect_calls`.
     """
 
     kind: Kind
@@ -40,27 +44,41 @@ class Splitter:
     Args:
         thinking: The model's markers, if it has any.
         place: Where the text begins.
-        tools: The calls to look out for in the answer.
+        tools: The calls to look out for.
+        frame: The markup around the answer.
+        constrains: Whether the caller holds calls to a grammar. If not, every one is a `call`.
     """
 
     def __init__(
-        self, thinking: Thinking | None, place: Place, tools: Toolset | None = None
+        self,
+        thinking: Thinking | None,
+        place: Place,
+        tools: Toolset | None = None,
+        frame: Frame = NO_FRAME,
+        *,
+        constrains: bool = True,
     ) -> None:
         self._place = place
         self._thinking = thinking
-        self._tools = tools
-        self._parser = CallParser()
+        self._frame = frame
+        self._constrains = constrains
+        self._look_for(tools, frame.closer)
         self._held = ""
         self._pieces: list[Piece] = []
-        self._last = ""
-        self._in_code = False
-        self._final = False
-        self._split_by_server = False
-        self._closed_early = False
+        self._ending: Ending | None = None
+        self._prose = Prose()
+        self._last = ""  # The end of the thinking so far.
+        self._emitted = 0
+        self._closer_tokens: set[int] = set()  # Where the closer came as one token.
+        self._parser: CallParser | None = None
+        self._calls_made = self._mentions = 0
+        self._examined = 0  # How much of what is held in doubt has been read.
+        self._deltas: list[CallDelta] = []
+        self._split_by_server = self._closed_early = False
         self._state: Callable[[], bool] = {
             "opening": self._opening,
             "reasoning": self._before_reasoning,
-            "answer": self._answer,
+            "answer": self._opening if frame.openers else self._answer,
         }[place]
 
     @property
@@ -80,9 +98,9 @@ class Splitter:
 
     def is_thinking(self, reasoning: str) -> bool:
         """Whether the next token is thinking, given what a server has called so in it."""
-        if self._closed_early:
-            return False
-        return bool(reasoning) or (not self._split_by_server and self._place == "reasoning")
+        if self._split_by_server or reasoning:
+            return bool(reasoning) and not self._closed_early
+        return self._place == "reasoning"
 
     def feed(self, text: str, *, reasoning: str = "", token: bool = False) -> list[Piece]:
         """Read more of the reply, and return the pieces that this settles.
@@ -96,17 +114,19 @@ class Splitter:
             self._take_split(reasoning, text)
         else:  # A server that did not see the thinking close may call the rest thinking too.
             text = reasoning + text
+        if token and self._thinking and text == self._thinking.closer:
+            self._closer_tokens.add(self._emitted + len(self._held))
         self._held += text
         while self._held and self._state():
             pass
         pieces, self._pieces = self._pieces, []
         return pieces
 
-    def flush(self) -> list[Piece]:
+    def flush(self, ending: Ending = "end") -> list[Piece]:
         """Decide on what is held as if nothing were to follow it."""
-        self._final = True
+        self._ending = ending
         pieces = self.feed("")
-        self._final = False
+        self._ending = None
         return pieces
 
     def close_thinking(self) -> str:
@@ -119,16 +139,31 @@ class Splitter:
     def expect_answer(self, *, constrained: bool = False) -> None:
         """Forget what is held, and read on in the answer. All that a grammar writes is answer."""
         self._held, self._place = "", "answer"
-        self._state = self._answer if constrained else self._before_answer
-        self._tools = None if constrained else self._tools
+        self._state = self._answer if constrained else self._after_thinking
+        if constrained:
+            self._look_for(None, "")
 
-    def expect_calls(self) -> None:
-        """Forget what is held. What comes next is either calls, or an answer without any."""
-        self._held, self._place, self._state = "", "answer", self._call_or_answer
+    def expect_thinking(self) -> None:
+        """Forget what is held, and read on after the marker that opens the thinking."""
+        self._held, self._place, self._state = "", "reasoning", self._before_reasoning
+
+    def expect_calls(self, *, or_answer: bool = False) -> None:
+        """Forget what is held. What comes next is calls or, if allowed, an answer without any."""
+        self._held, self._place, self._parser = "", "answer", None
+        self._state = self._call_or_answer if or_answer else self._calls
 
     def forget_held(self) -> None:
         """Read on in the same part, after the reply has gone back."""
         self._held = ""
+        if self._state in (self._doubtful_call, self._doubtful_closer):
+            self._resume()
+
+    def _look_for(self, tools: Toolset | None, answer_closer: str) -> None:
+        """Set the markers that can interrupt the text."""
+        self._tools, self._answer_closer = tools, answer_closer
+        # Where each part is a message, a call can only begin one.
+        openings = tools.format.openings if tools and not self._frame.joint else ()
+        self._triggers = list({atoms(each.strip())[0] for each in openings if each.strip()})
 
     def _take_split(self, reasoning: str, answer: str) -> None:
         assert self._thinking
@@ -143,16 +178,46 @@ class Splitter:
             self._pieces.append(Piece("closer", self._thinking.closing))
             self._place, self._state = "answer", self._before_answer
 
+    # Between the parts.
+
     def _opening(self) -> bool:
-        assert self._thinking
-        opener, text = self._thinking.opener, self._held.lstrip()
-        if text.startswith(opener):
-            self._emit("opener", self._held.index(opener) + len(opener))
-            self._place, self._state = "reasoning", self._before_reasoning
-        elif opener.startswith(text) and self._can_wait(len(self._held) - len(text)):
+        return self._next_part(self._answer, may_think=True)
+
+    def _after_thinking(self) -> bool:
+        return self._next_part(self._before_answer, may_think=bool(self._frame.openers))
+
+    def _after_calls(self) -> bool:
+        return self._next_part(self._before_answer, may_think=True)
+
+    def _next_part(self, otherwise: Callable[[], bool], *, may_think: bool) -> bool:
+        frame = self._frame
+        opener = self._thinking.opener if self._thinking and may_think else ""
+        markup = (opener, *frame.openers, frame.closer, frame.joint, frame.ending)
+        whole, begun = match((each.strip() for each in markup if each), self._held)
+        if begun and not self._ending:
             return False
+        if begun and self._ending == "cut" and frame.openers:
+            self._emit("markup", len(self._held))
+            return False
+        if not whole:
+            return self._bare_part(otherwise)
+        if whole.pattern == opener.strip():
+            self._emit("opener", whole.end)
+            self._place, self._state = "reasoning", self._before_reasoning
+        elif whole.pattern in map(str.strip, frame.openers):
+            self._emit("header", whole.end)
+            self._place, self._state = "answer", self._before_answer
         else:
-            self._place, self._state = "answer", self._answer
+            self._emit("markup", whole.end)
+        return True
+
+    def _bare_part(self, otherwise: Callable[[], bool]) -> bool:
+        """What no marker opens is the answer. Where markers are due, it may be a call."""
+        if self._tools and self._frame.openers:
+            verdict = is_header(self._tools, self._held, "first", final=bool(self._ending))
+            if verdict is not False:
+                return bool(verdict) and self._begin_calls(0 if self._frame.joint else None)
+        self._place, self._state = "answer", otherwise
         return True
 
     def _before_reasoning(self) -> bool:
@@ -161,96 +226,168 @@ class Splitter:
             self._state = self._reasoning
         return True
 
-    def _reasoning(self) -> bool:
-        assert self._thinking
-        closer = self._thinking.closer
-        at, whole = self._find(closer)
-        following = self._held[at + len(closer) :]
-        before = (self._last + self._held[:at])[-1:]
-        if whole and before in (*_QUOTES, " ") and following in ("", " ") and not self._final:
-            whole = False  # What follows will tell whether it is only being mentioned.
-        self._emit("reasoning", self._without_space(at, "\r\n", whole))
-        if not whole:
-            return False
-        end = len(self._held) - len(following)
-        quoted = before in _QUOTES and following.startswith(before)
-        if quoted or (before == " " and _SENTENCE_GOES_ON.match(following)):
-            self._emit("reasoning", end)
-        else:
-            self._emit("closer", end)
-            self._place, self._state = "answer", self._before_answer
-        return True
-
     def _before_answer(self) -> bool:
         """Drop blank lines, but not the indentation of the first real one."""
         space = len(self._held) - len(self._held.lstrip())
-        if space == len(self._held) and self._can_wait(space):
+        if space == len(self._held) and not self._ending and space <= MAX_HELD_SPACE:
             return False
         self._emit("markup", self._held.rfind("\n", 0, space) + 1 or space)
         if self._held:
             self._state = self._answer
         return True
 
+    # In the text.
+
+    def _reasoning(self) -> bool:
+        assert self._thinking
+        closer = self._thinking.closer
+        marker = self._text_up_to("reasoning", [closer, *self._triggers], "\r\n")
+        if marker != closer:
+            return bool(marker) and self._weigh_call("reasoning", marker, "doubtful")
+        at = self._held.index(closer)
+        before, following = self._last + self._held[:at], self._held[at + len(closer) :]
+        if self._emitted + at in self._closer_tokens or self._frame.joint:
+            return self._close()
+        mentioned = may_be_mentioned(before, following, final=bool(self._ending))
+        if mentioned:
+            self._examined, self._state = at + len(closer), self._doubtful_closer
+        return bool(mentioned) or (mentioned is False and self._close())
+
+    def _doubtful_closer(self) -> bool:
+        """A closer that reads like a mention is one, if there is another after it."""
+        assert self._thinking
+        closer = self._thinking.closer
+        later = self._held.find(closer, self._examined, MAX_HELD_IN_DOUBT) >= 0
+        if len(self._held) > MAX_HELD_IN_DOUBT and not later:
+            return self._close()
+        if later or self._ending == "pause":
+            self._emit("reasoning", self._held.index(closer) + len(closer))
+            return self._resume()
+        self._examined = max(self._examined, len(self._held) - len(closer))
+        return bool(self._ending) and self._close()
+
+    def _close(self) -> bool:
+        assert self._thinking
+        self._emit("closer", self._held.index(self._thinking.closer) + len(self._thinking.closer))
+        self._place, self._state, self._prose = "answer", self._after_thinking, Prose()
+        return True
+
     def _answer(self) -> bool:
-        if not self._tools:
+        closer = self._answer_closer
+        if not (self._triggers or closer):
             self._emit("answer", len(self._held))
             return False
-        at, whole = self._find(self._tools.format.marker)
-        following = self._held[at + len(self._tools.format.marker) :]
-        if whole and not following.strip() and self._can_wait(len(following)):
-            whole = False
         # The white space before a call is markup too, so that no stop on a newline can end it.
-        self._emit("answer", self._without_space(at, None, whole))
-        if not whole:
+        marker = self._text_up_to("answer", [*filter(None, [closer]), *self._triggers], None)
+        if not marker:
             return False
-        quoted = self._in_code or (self._last in _QUOTES and not self._held[0].isspace())
-        if quoted or not following.lstrip().startswith(("{", "[")):
-            self._emit("answer", len(self._held) - len(following))
-            return True
-        self._emit("markup", len(self._held) - len(self._held.lstrip()))
-        self._pieces.append(Piece("call ahead", ""))
-        self._state = lambda: False
-        return False
+        space = self._held[: self._held.index(marker)]
+        if marker != closer:
+            return self._weigh_call("answer", marker, self._prose.standing(space))
+        self._emit("answer", len(space))
+        self._emit("markup", len(closer))
+        self._state = self._after_thinking
+        return True
+
+    def _text_up_to(self, kind: Kind, markers: list[str], space: str | None) -> str:
+        """Emit the text before the first marker and its white space. Return it, if it is whole."""
+        held = self._held
+        found = re.search("|".join(map(re.escape, markers)), held)
+        if found or not self._ending:
+            end = found.start() if found else min(beginning(held, each) for each in markers)
+            self._emit(kind, max(len(held[:end].rstrip(space)), end - MAX_HELD_SPACE))
+        else:
+            self._emit(kind, len(held))
+        return found[0] if found else ""
+
+    # Calls.
+
+    def _weigh_call(self, kind: Kind, marker: str, standing: Standing) -> bool:
+        assert self._tools
+        verdict = is_header(self._tools, self._held, standing, final=bool(self._ending))
+        if verdict and standing != "doubtful":
+            return self._begin_calls()
+        if verdict and self._mentions < MAX_MENTIONED_CALLS:
+            self._parser, self._deltas = CallParser(self._tools, self._calls_made), []
+            self._examined, self._state = 0, self._doubtful_call
+        elif verdict is not None:
+            self._emit(kind, self._held.index(marker) + len(marker))
+        return verdict is not None
+
+    def _doubtful_call(self) -> bool:
+        """Calls in a doubtful place are real if they are whole, and end the reply."""
+        parser, held, thinks = self._parser, self._held, self._place == "reasoning"
+        assert parser
+        fits = len(held) <= MAX_HELD_IN_DOUBT
+        if parser.state == "reading" and fits:
+            self._examined, deltas = parser.read(held, self._examined, final=bool(self._ending))
+            self._deltas += deltas
+        if parser.state == "reading" and fits:
+            if not self._ending:
+                return False
+            if self._ending == "pause" and not thinks:
+                return self._begin_calls()
+        elif parser.state == "whole" and fits and self._ending in (None, "end"):
+            rest = held[self._examined :]
+            closer = self._thinking.closer if self._thinking and thinks else ""
+            if len(rest) <= MAX_HELD_SPACE + len(closer) and closer.startswith(rest.strip()):
+                return bool(self._ending) and self._adopt()
+        self._mentions += 1
+        self._emit("reasoning" if thinks else "answer", len(held) - len(held.lstrip()) + 1)
+        return self._resume()
+
+    def _adopt(self) -> bool:
+        space = len(self._held) - len(self._held.lstrip())
+        self._emit("markup", space)
+        kind: Kind = "unchecked call" if self._constrains else "call"
+        self._emit(kind, self._examined - space, self._deltas)
+        self._emit("markup", len(self._held))
+        return self._resume()
+
+    def _resume(self) -> bool:
+        self._state = self._reasoning if self._place == "reasoning" else self._answer
+        return True
+
+    def _begin_calls(self, space: int | None = None) -> bool:
+        self._emit("markup", len(self._held) - len(self._held.lstrip()) if space is None else space)
+        self._place, self._parser, self._state = "answer", None, self._calls
+        if self._constrains:
+            self._pieces.append(Piece("call ahead", ""))
+            self._state = lambda: False
+        return True
 
     def _call_or_answer(self) -> bool:
         assert self._tools
-        opening = self._tools.format.marker + self._tools.format.gap
-        if self._held.startswith(opening) or (self._final and opening.startswith(self._held)):
+        whole, begun = match(self._tools.format.headers, self._held)
+        if (whole and whole.word in self._tools.schemas) or (begun and self._ending):
             self._state = self._calls
-        elif opening.startswith(self._held):
+            return True
+        opened, opening = match(self._frame.openers[:1], self._held)
+        if begun or (opening and not self._ending):
             return False
-        else:
-            self._tools, self._state = None, self._answer
-        return True
+        self._emit("markup", opened.end if opened else 0)
+        self._look_for(None, "")
+        return self._resume()
 
     def _calls(self) -> bool:
-        text, self._held = self._held, ""
-        self._pieces.append(Piece("call", text, self._parser.feed(text)))
-        return False
+        assert self._tools
+        parser = self._parser = self._parser or CallParser(self._tools, self._calls_made)
+        end, deltas = len(self._held), list[CallDelta]()
+        if parser.state == "reading":
+            end, deltas = parser.read(self._held, 0, final=bool(self._ending))
+        if parser.state == "whole":
+            self._calls_made, self._state, self._prose = parser.index, self._after_calls, Prose()
+        elif parser.state == "malformed" or self._ending in ("end", "cut"):
+            end = len(self._held)
+        self._emit("call", end, deltas)
+        return parser.state == "whole"
 
-    def _find(self, marker: str) -> tuple[int, bool]:
-        """Where the marker, or a beginning of it that ends the text, lies; and if it is whole."""
-        if (at := self._held.find(marker)) >= 0:
-            return at, True
-        if not self._final:
-            for at in range(max(0, len(self._held) - len(marker) + 1), len(self._held)):
-                if marker.startswith(self._held[at:]):
-                    return at, False
-        return len(self._held), False
-
-    def _without_space(self, end: int, space: str | None, marker_follows: bool) -> int:
-        """Move `end` back over the white space that would be markup if a marker came next."""
-        if self._final and not marker_follows:
-            return end
-        return max(len(self._held[:end].rstrip(space)), end - MAX_HELD_SPACE)
-
-    def _can_wait(self, space: int) -> bool:
-        return not self._final and space <= MAX_HELD_SPACE
-
-    def _emit(self, kind: Kind, length: int) -> None:
-        if length:
+    def _emit(self, kind: Kind, length: int, calls: Sequence[CallDelta] = ()) -> None:
+        if length or calls:
             text, self._held = self._held[:length], self._held[length:]
-            self._pieces.append(Piece(kind, text))
-            self._last = text[-1]
-            if kind == "answer" and text.count("`") % 2:
-                self._in_code = not self._in_code
+            self._pieces.append(Piece(kind, text, calls))
+            self._emitted += length
+            if kind == "reasoning":
+                self._last = (self._last + text)[-3:]
+            elif kind == "answer" and self._triggers:
+                self._prose.add(text)

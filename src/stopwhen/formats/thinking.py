@@ -1,4 +1,4 @@
-"""The markers around a model's thinking."""
+"""The markers around a model's thinking, and around its answer."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ Place = Literal["opening", "reasoning", "answer"]
 
 
 class Thinking(NamedTuple):
-    """A pair of markers, and the white space that the model expects around the second."""
+    """A pair of markers, and the markup that the model expects before and after the second."""
 
     opener: str
     closer: str
@@ -23,6 +23,27 @@ class Thinking(NamedTuple):
         return self.before + self.closer + self.after
 
 
+class Frame(NamedTuple):
+    """The markup around the answer, where a model has any, as gpt-oss has its `final` channel.
+
+    Attributes:
+        openers: What leads into the answer: the template's own, then any others.
+        closer: What ends the answer, where more may follow it.
+        joint: What begins each part after the first, where every part is a message of its own.
+        ending: What is left of the turn after the closer.
+    """
+
+    openers: tuple[str, ...] = ()
+    closer: str = ""
+    joint: str = ""
+    ending: str = ""
+
+    @property
+    def opener(self) -> str:
+        return self.openers[0] if self.openers else ""
+
+
+NO_FRAME = Frame()
 THINK = Thinking("<think>", "</think>", "\n", "\n\n")
 
 #: `</think>` and its kin, such as `</thinking>`, `</thought>` and `</seed:think>`.
@@ -31,6 +52,7 @@ _OTHERS = (
     Thinking("[THINK]", "[/THINK]"),
     Thinking("◁think▷", "◁/think▷"),
     Thinking("<|START_THINKING|>", "<|END_THINKING|>"),
+    Thinking("<|inner_prefix|>", "<|inner_suffix|>"),
     Thinking("<|channel>thought", "<channel|>", "\n"),
 )
 
@@ -44,9 +66,11 @@ def thinking_of(template: str) -> Thinking | None:
     return next((each for each in _OTHERS if each.closer in template), None)
 
 
-def place_after(prompt: str, thinking: Thinking | None) -> Place:
+def place_after(prompt: str, thinking: Thinking | None, frame: Frame = NO_FRAME) -> Place:
     """Where the reply to a prompt begins, since a template may open or close the thinking."""
     ending = prompt[-256:].rstrip()
-    if thinking is None or ending.endswith(thinking.closer):
+    if thinking is None or ending.endswith(frame.openers):
+        return "answer"
+    if ending.endswith(thinking.closer) and thinking.closer != frame.closer:
         return "answer"
     return "reasoning" if ending.endswith(thinking.opener) else "opening"

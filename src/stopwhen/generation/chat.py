@@ -3,19 +3,22 @@
 from __future__ import annotations
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from stopwhen.engines.protocol import Engine
 from stopwhen.engines.template import ChatTemplate, Rendered
 from stopwhen.errors import RequestError
-from stopwhen.formats import THINK, Thinking, Toolset
+from stopwhen.formats import THINK, Thinking, Toolset, place_after
 from stopwhen.formats.calls import GENERAL
-from stopwhen.generation.general_tools import spell_out
+from stopwhen.formats.inference import ReplyFormat
+from stopwhen.generation import history
+from stopwhen.generation.call_grammar import call_grammar
+from stopwhen.generation.general_tools import calls_as_text, list_tools, spell_out
 from stopwhen.generation.messages import Message, plain_messages
 from stopwhen.generation.support import unsupported
 from stopwhen.generation.tools import Tools, tools_of
-from stopwhen.grammar import Grammar, check
+from stopwhen.grammar import Arguments, Grammar, enforceable
 from stopwhen.params import Params, is_neutral
 
 
@@ -33,6 +36,7 @@ class ChatRenderer:
 
     Attributes:
         thinking: The markers of the reply's thinking, if it can have any.
+        frame: The markup around its answer.
         calls: The calls that the reply may make, if any.
     """
 
@@ -42,52 +46,92 @@ class ChatRenderer:
         self._tools = tools = tools_of(params)
         self._variables = _variables(template, params)
         self.thinking = _thinking(template, params)
-        self.calls = _calls(engine, template, tools) if tools else None
-        if tools and template.call_format is not GENERAL:
+        self.frame = template.format.frame
+        self.calls = _calls(engine, template.format, tools) if tools else None
+        if tools and template.format.lists_tools:
             self._variables["tools"] = tools.for_template()
 
     def render(self, messages: list[Message], *, continuing: bool) -> Rendered:
-        template, messages = self._template, plain_messages(messages)
-        if template.call_format is GENERAL:
-            messages = spell_out(messages, self._tools, system=template.takes_system)
         opens = continuing or self._params.get("add_generation_prompt", True)
-        return template.render(messages, add_generation_prompt=opens, variables=self._variables)
+        field, refusals = self._template.format.thinking_field, []
+        for each in history.alternatives(self._adapted(plain_messages(messages)), field):
+            try:
+                prompt = self._template.render(
+                    each, add_generation_prompt=opens, variables=self._variables
+                )
+            except RequestError as refusal:
+                refusals.append(refusal)
+            else:
+                skips = opens and self._params.get("reasoning_effort") == "none"
+                return self._without_thinking(prompt) if skips else prompt
+        raise refusals[0]
+
+    def _adapted(self, messages: list[Message]) -> list[Message]:
+        template, form = self._template, self._template.format
+        if form.calls is GENERAL:
+            messages = spell_out(messages, self._tools)
+        elif form.calls and not form.writes_calls:
+            messages = [calls_as_text(each, form.calls) for each in messages]
+        elif form.calls:
+            messages = history.fit_calls(messages, form)
+            if self._tools and not form.lists_tools:
+                messages = list_tools(messages, self._tools)
+        if any(each["role"] == "system" for each in messages) and not template.takes_later_system:
+            return history.fold_system(messages, keep_first=template.takes_system)
+        return messages
+
+    def _without_thinking(self, prompt: Rendered) -> Rendered:
+        """Write an empty thinking, where the template has no switch for it."""
+        thinking = self._template.format.thinking
+        place = place_after(prompt.text, thinking, self.frame)
+        if not thinking or place == "answer":
+            return prompt
+        opener = thinking.opener if place == "opening" else ""
+        return replace(prompt, text=prompt.text + opener + thinking.closing)
 
 
 def _variables(template: ChatTemplate, params: Params) -> dict[str, Any]:
     # As in llama-server, a model that can think does so unless it is told not to.
-    variables = {"enable_thinking": True, **params.get("chat_template_kwargs", {})}
+    effort = params.get("reasoning_effort")
+    variables = {"enable_thinking": effort != "none", **params.get("chat_template_kwargs", {})}
     for name in variables.keys() & {"messages", "add_generation_prompt"}:
         fault = "is set by the request's own field of that name"
         raise RequestError(fault, param=f"chat_template_kwargs.{name}")
-    if "reasoning_effort" in params:
+    if effort not in (None, "none"):
         if "reasoning_effort" not in template.source:
             fault = "the model's chat template has no such setting; use thinking_budget"
             raise RequestError(fault, param="reasoning_effort", code="unsupported_parameter")
-        variables["reasoning_effort"] = params["reasoning_effort"]
+        variables["reasoning_effort"] = effort
     return variables
 
 
 def _thinking(template: ChatTemplate, params: Params) -> Thinking | None:
-    if template.thinking or is_neutral("thinking_budget", params):
-        return template.thinking
+    if template.format.thinking or is_neutral("thinking_budget", params):
+        return template.format.thinking
     if re.search("think|thought|reason", template.source, re.IGNORECASE):
         fault = "the markers of this model's thinking are not known, so it cannot be closed"
         raise RequestError(fault, param="thinking_budget", code="unsupported_parameter")
     return THINK  # A model that thinks under a plain template does so in these.
 
 
-def _calls(engine: Engine, template: ChatTemplate, tools: Tools) -> Calls:
-    if (form := template.call_format) is None:
+def _calls(engine: Engine, reply: ReplyFormat, tools: Tools) -> Calls:
+    if (form := reply.calls) is None:
         raise RequestError(
-            "this model's tool-call format is not understood here; serve it with llama-server "
-            "or vLLM, and run stopwhen in front of that with --engine URL",
+            "how this model's chat template writes tool calls is not understood; serve it with "
+            "llama-server or vLLM, and run stopwhen in front of that with --engine URL",
             param="tools",
             code="unsupported_parameter",
         )
     if "grammar" not in engine.supports:
         raise unsupported(engine, "tools", "the grammar that tool calls need")
-    for schema in tools.callable.values():
-        check(schema)
-    schemas = {name: schema.schema for name, schema in tools.callable.items()}
-    return Calls(Toolset(form, schemas), tools.grammar(form), tools.required)
+    arguments = {
+        name: enforceable(Arguments(schema, form.tags, strict=name in tools.strict))
+        for name, schema in tools.callable.items()
+    }
+    rethinking = ""
+    if (thinking := reply.thinking) and form is not GENERAL:
+        is_message = thinking.closer == reply.frame.closer
+        rethinking = (thinking.closing if is_message else "") + thinking.opener
+    grammar = call_grammar(form, arguments, parallel=tools.parallel, rethinking=rethinking)
+    schemas = {name: each.schema.schema for name, each in arguments.items()}
+    return Calls(Toolset(form, schemas), grammar, tools.required)

@@ -6,7 +6,7 @@ import json
 from collections.abc import Sequence
 from itertools import groupby
 
-from stopwhen.formats.calls import GENERAL
+from stopwhen.formats.calls import GENERAL, CallFormat
 from stopwhen.generation.messages import Message
 from stopwhen.generation.tools import Tools
 
@@ -17,18 +17,15 @@ You are a helpful assistant with access to these functions:
 
 If a function can answer the user, reply with a call in JSON and nothing else:
 {{"tool_call": {{"name": <function name>, "arguments": <arguments object>}}}}"""
+_LISTING = "You can call these functions:\n{functions}"
 _RESULTS = """\
 {results}
 
 Use that to answer me in a sentence or more of plain words."""
 
 
-def spell_out(messages: Sequence[Message], tools: Tools | None, *, system: bool) -> list[Message]:
-    """Rewrite plain messages so that only system, user and assistant text is left.
-
-    Args:
-        system: Whether the template takes a system message.
-    """
+def spell_out(messages: Sequence[Message], tools: Tools | None) -> list[Message]:
+    """Rewrite plain messages so that only system, user and assistant text is left."""
     spelt: list[Message] = []
     # Many templates insist on taking turns, so results that come together become one message.
     for is_result, run in groupby(messages, lambda message: message["role"] == "tool"):
@@ -36,23 +33,30 @@ def spell_out(messages: Sequence[Message], tools: Tools | None, *, system: bool)
             results = "\n".join(f"The function returned: {each['content']}" for each in run)
             spelt.append({"role": "user", "content": _RESULTS.format(results=results)})
         else:
-            spelt += map(_with_calls_as_text, run)
-    if tools is None:
-        return spelt
-
-    functions = (json.dumps(tool["function"], ensure_ascii=False) for tool in tools.offered)
-    instructions = _INSTRUCTIONS.format(functions="\n".join(functions))
-    role = "system" if system else "user"
-    if spelt and spelt[0]["role"] == role:
-        instructions += "\n\n" + spelt.pop(0)["content"]
-    return [{"role": role, "content": instructions}, *spelt]
+            spelt += (calls_as_text(each, GENERAL) for each in run)
+    return _instructed(spelt, _INSTRUCTIONS.format(functions=_listed(tools))) if tools else spelt
 
 
-def _with_calls_as_text(message: Message) -> Message:
+def list_tools(messages: list[Message], tools: Tools) -> list[Message]:
+    """Show the tools, for a template that writes calls but has no place for their definitions."""
+    return _instructed(messages, _LISTING.format(functions=_listed(tools)))
+
+
+def calls_as_text(message: Message, form: CallFormat) -> Message:
     if "tool_calls" not in message:
         return message
-    calls = [GENERAL.write(**call["function"]) for call in message["tool_calls"]]
+    calls = [form.write(**call["function"]) for call in message["tool_calls"]]
     return {
         "role": message["role"],
         "content": "\n".join(filter(None, [message["content"], *calls])),
     }
+
+
+def _listed(tools: Tools) -> str:
+    return "\n".join(json.dumps(tool["function"], ensure_ascii=False) for tool in tools.offered)
+
+
+def _instructed(messages: list[Message], instructions: str) -> list[Message]:
+    if messages and messages[0]["role"] == "system":
+        instructions, messages = instructions + "\n\n" + messages[0]["content"], messages[1:]
+    return [{"role": "system", "content": instructions}, *messages]

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Generator, Iterator, Sequence
 from enum import Enum, auto
+from functools import partial
 from typing import TypeAlias
 
 from stopwhen.engines.protocol import FinishReason, Step
@@ -14,7 +15,7 @@ from stopwhen.formats import CallDelta, Part, Piece, Splitter
 from stopwhen.generation.commands import Command, Constrain, GoBack, Insert, Stop
 from stopwhen.generation.plan import Plan
 from stopwhen.generation.replies import Chunk, ThinkingClosed
-from stopwhen.grammar import OneOf
+from stopwhen.grammar import Chain, OneOf, accepts
 from stopwhen.rules import StoppedBy
 from stopwhen.rules.watching.queries import Query
 from stopwhen.rules.watching.reader import Reader
@@ -62,14 +63,14 @@ class ChoiceMachine:
         self._plan = plan
         self._index = index
         toolset = plan.calls.toolset if plan.calls else None
-        self._splitter = Splitter(plan.thinking, plan.place, toolset)
+        self._splitter = Splitter(plan.thinking, plan.place, toolset, plan.frame)
         self._awaits_answer = False  # Whether the answer's own terms have yet to be applied.
         self._finish: FinishReason = "length"
         self._recoveries = 0
         self._thinking_closed: ThinkingClosed | None = None
 
         self.transcript.append(plan.start)
-        pieces = self._splitter.feed(plan.start) + self._splitter.flush()
+        pieces = self._splitter.feed(plan.start) + self._splitter.flush("pause")
         texts = {part: "".join(p.text for p in pieces if p.kind == part) for part in _TEXTS}
         part = self._splitter.part
         if any(piece.kind != "markup" for piece in pieces):
@@ -103,6 +104,8 @@ class ChoiceMachine:
         """Set the terms of the first request."""
         plan = self._plan
         if rest := plan.start[self._reader.offset :]:  # The start ends inside a call.
+            assert plan.calls
+            rest = plan.calls.toolset.format.respell(rest)
             yield from self._constrain_calls()
             self.transcript.append(rest)
             yield from self._read(self._splitter.feed(rest), Step())
@@ -139,7 +142,7 @@ class ChoiceMachine:
     def cut_short(self) -> Iterator[Event]:
         """End the reply for want of tokens, time or context. What is held may still match."""
         if self.phase is not Phase.ENDED:
-            yield from self._reader.read(self._splitter.flush(), ())
+            yield from self._reader.read(self._splitter.flush("cut"), ())
             yield from self._stop("length")
 
     # Chunks out.
@@ -210,9 +213,6 @@ class ChoiceMachine:
         transcript.append(text, step.token_ids, step.logprobs)
         return pieces
 
-    def _flush(self) -> _Reading:
-        return self._read(self._splitter.flush(), Step())
-
     def _read(self, pieces: list[Piece], step: Step) -> _Reading:
         """Have the rules read each piece, until one calls for a command."""
         token_ids: Sequence[int] | None = step.token_ids or None
@@ -235,12 +235,19 @@ class ChoiceMachine:
         kind, text, _ = pieces[turn]
         if kind == "call ahead":
             return (yield from self._constrain_calls())
+        if kind == "unchecked call":
+            return (yield from self._check_calls(pieces[turn:]))
+        if kind == "opener":
+            return (yield from self._think_again(text))
         return (yield from self._constrain_answer(after=text if kind == "closer" else ""))
 
     def _first_turn(self, pieces: list[Piece]) -> int | None:
         """The index of the piece at which the engine needs new terms, if there is one."""
+        called = self.phase is Phase.CALLS and bool(self._plan.calls)
         for index, (kind, _, _) in enumerate(pieces):
-            if kind == "call ahead" or (self._awaits_answer and kind in ("answer", "closer")):
+            awaited = self._awaits_answer and kind in ("answer", "closer", "header")
+            called |= kind == "call" and bool(self._plan.calls)
+            if awaited or kind in ("call ahead", "unchecked call") or (called and kind == "opener"):
                 return index
         return None
 
@@ -251,7 +258,8 @@ class ChoiceMachine:
             self.phase = Phase.CALLS
 
     def _model_ended(self, step: Step, reason: FinishReason) -> _Reading:
-        if (yield from self._flush()):
+        ending = self._splitter.flush("cut" if reason == "length" else "end")
+        if (yield from self._read(ending, Step())):
             return True
         if reason == "stop" and self._awaits_answer:  # It gave up before answering.
             return (yield from self._close_thinking(None))
@@ -312,15 +320,19 @@ class ChoiceMachine:
         return True
 
     def _close_thinking(self, cause: ThinkingClosed | None) -> _Reading:
-        if (yield from self._flush()):
+        if (yield from self._read(self._splitter.flush("pause"), Step())):
             return True
         if self.phase is Phase.THINKING:
             yield from self._reader.read([Piece("closer", "")], ())
             if self._reader.hit:
                 return (yield from self._act())
             self._follow_reader()
+            # Where each part has a header, the model could otherwise choose to think once more.
+            settles = not self._plan.calls or self._thinking_closed
             self._thinking_closed = cause
             yield from self._insert(self._splitter.close_thinking())
+            if settles and not self._awaits_answer:
+                yield from self._open_answer()
         elif not self._awaits_answer:  # What was held turned out to close it.
             return False
         return not self._awaits_answer or (yield from self._constrain_answer())
@@ -340,18 +352,52 @@ class ChoiceMachine:
             return (yield from self._constrain_calls())
         self.transcript.truncate(self._reader.offset)
         undecided = self.answer_start is None and self.phase is not Phase.ANSWER_OR_CALLS
-        if calls and plan.grammar and undecided:
+        if calls and plan.grammar and undecided and not self._is_answer_open():
             # Stop tokens could cut a call, so they wait until it is plain that this is an answer.
             self.phase = Phase.ANSWER_OR_CALLS
             self._awaits_answer = bool(plan.params.get("stop_token_ids"))
-            self._splitter.expect_calls()
-            either = OneOf([calls.grammar, plan.grammar], param=plan.grammar.param)
+            self._splitter.expect_calls(or_answer=True)
+            answer = Chain([plan.frame.opener, plan.grammar]) if plan.frame.opener else plan.grammar
+            either = OneOf([calls.grammar, answer], param=plan.grammar.param)
             yield Constrain(either, self._reader.offset)
         else:
             self.phase, self._awaits_answer = Phase.ANSWER, False
+            if plan.grammar:
+                yield from self._open_answer()
             self._splitter.expect_answer(constrained=bool(plan.grammar))
             yield Constrain(plan.grammar)
         return True
+
+    def _is_answer_open(self) -> bool:
+        """Whether the model has come past the markup that leads into its answer, if it has any."""
+        openers = self._plan.frame.openers
+        return bool(openers) and (self._plan.prompt_text + self.transcript.text).endswith(openers)
+
+    def _open_answer(self) -> Iterator[Event]:
+        if self._plan.frame.opener and self.answer_start is None and not self._is_answer_open():
+            yield from self._insert(self._plan.frame.opener)
+
+    def _think_again(self, opener: str) -> _Reading:
+        """Lift the grammar of the calls, after which the model has gone back to thinking."""
+        yield from self._reader.read([Piece("opener", opener)], ())
+        self.transcript.truncate(self._reader.offset)
+        self.phase, self._awaits_answer = Phase.THINKING, self._plan.has_answer_terms
+        self._splitter.expect_thinking()
+        yield Constrain(None)
+        return True
+
+    def _check_calls(self, pieces: list[Piece]) -> _Reading:
+        """Keep freely written calls if they fit the grammar, or else have them written again."""
+        assert self._plan.calls
+        verdicts: list[bool] = []
+        call = pieces[0]._replace(kind="call")
+        fits = partial(accepts, self._plan.calls.grammar, call.text)
+        yield Query(fits, lambda: True, verdicts.append)
+        if verdicts[0]:
+            return (yield from self._read([call, *pieces[1:]], Step()))
+        if self.phase is Phase.THINKING:
+            yield from self._insert(self._splitter.close_thinking())
+        return (yield from self._constrain_calls())
 
     def _constrain_calls(self) -> _Reading:
         assert self._plan.calls

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
-from collections.abc import Mapping, Sequence
+import re
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, TypeAlias
 
 from stopwhen.errors import RequestError
@@ -14,6 +16,10 @@ from stopwhen.params.unicode import refuse_surrogates
 Message: TypeAlias = Mapping[str, Any]
 
 _ROLES = ("system", "developer", "user", "assistant", "tool")
+#: A string, which may lack its end, or else a bracket or a comma.
+_JSON_PART = re.compile(
+    r"""(?P<text>"[^"\\]*(?:(?:\\u[0-9a-fA-F]{4}|\\[^u])[^"\\]*)*)(?P<end>")?|[\[\]{},]"""
+)
 
 
 def check_messages(given: object) -> list[Message]:
@@ -73,8 +79,8 @@ def _plain(message: Message, where: str) -> Message:
     if "tool_calls" in plain:
         try:
             plain["tool_calls"] = [_call(call) for call in plain["tool_calls"]]
-        except (TypeError, KeyError, ValueError, RecursionError):
-            fault = "each needs a function with a name, and arguments that are valid JSON"
+        except (TypeError, KeyError, AttributeError, RecursionError):
+            fault = "each needs a function with a name, and arguments that are a JSON object"
             raise RequestError(fault, param=f"{where}.tool_calls") from None
     return plain
 
@@ -89,12 +95,42 @@ def _text(content: object, where: str) -> str:
                 texts.append(text)
             case _:
                 raise RequestError("only text parts are supported", param=f"{where}[{index}]")
-    return "".join(texts)
+    return "\n".join(texts)
 
 
 def _call(call: Mapping[str, Any]) -> Mapping[str, Any]:
-    name, arguments = call["function"]["name"], call["function"]["arguments"] or {}
+    name, arguments = call["function"]["name"], call["function"].get("arguments") or {}
     if isinstance(arguments, str):
-        arguments = json.loads(arguments)
+        arguments = _read_arguments(arguments)
         refuse_surrogates(arguments, "messages")
+    if not (isinstance(name, str) and isinstance(arguments, Mapping)):
+        raise TypeError
     return {**call, "function": {"name": name, "arguments": arguments}}
+
+
+def _read_arguments(text: str) -> Mapping[str, Any]:
+    """The object that a model wrote, or as much of it as is there if the reply was cut short."""
+    for attempt in _completions(text):
+        with contextlib.suppress(ValueError):
+            if isinstance(value := json.loads(attempt, strict=False), dict):
+                return value
+    return {}
+
+
+def _completions(text: str) -> Iterator[str]:
+    """The text; then with all that is open closed; then also without its last member."""
+    yield text
+    closers: list[str] = []
+    last_member = 0
+    for part in _JSON_PART.finditer(text):
+        if part["text"] and not part["end"]:
+            text = text[: part.end()] + '"'
+            break
+        if part[0] in ("[", "{"):
+            closers.append("]" if part[0] == "[" else "}")
+        elif part[0] in ("]", "}"):
+            del closers[-1:]
+        if not part["text"]:
+            last_member = part.start() if part[0] == "," else part.end()
+    for kept in (text, text[:last_member]):
+        yield kept + "".join(reversed(closers))

@@ -11,7 +11,8 @@ from typing import SupportsInt, TypeGuard
 from stopwhen.engines.protocol import Conversation, Engine, Prompt
 from stopwhen.engines.template import Rendered
 from stopwhen.errors import RequestError
-from stopwhen.formats import THINK, Place, Thinking, place_after
+from stopwhen.formats import THINK, Frame, Place, Thinking, place_after
+from stopwhen.formats.thinking import NO_FRAME
 from stopwhen.generation.chat import Calls, ChatRenderer
 from stopwhen.generation.messages import Message, check_messages, split_prefill
 from stopwhen.generation.shape import grammar_of
@@ -31,6 +32,7 @@ class Plan:
         start: The text that the model is made to begin with, markers included.
         returns_start: False for a prefill, which the client already has.
         grammar: What the answer is held to.
+        frame: The markup around the answer.
         place: Where `start` begins.
         echo: Whether the prompt is returned ahead of the reply.
     """
@@ -42,6 +44,7 @@ class Plan:
     start: str
     returns_start: bool = True
     thinking: Thinking | None = None
+    frame: Frame = NO_FRAME
     place: Place = "answer"
     calls: Calls | None = None
     echo: bool = False
@@ -71,10 +74,10 @@ class Plan:
         """The texts that are looked for in the output, which may be those of control tokens."""
         named = self.rule.literals() if self.rule else []
         if self.thinking:
-            named = [*named, self.thinking.opener, self.thinking.closer]
+            named = [*named, self.thinking.opener, self.thinking.closing]
         if self.calls:
-            named = [*named, self.calls.toolset.format.marker, self.calls.toolset.format.closer]
-        return named
+            named = [*named, *self.calls.toolset.format.texts]
+        return [*named, *self.frame.openers, self.frame.closer] if self.frame.openers else named
 
 
 class Planner:
@@ -115,26 +118,22 @@ class Planner:
         if prefill and plan.start:
             raise RequestError("cannot be given with a final assistant message", param="start")
         if renderer:
-            prompt, thinking = (
-                renderer.render(messages, continuing=bool(prefill)),
-                renderer.thinking,
-            )
-            place = place_after(prompt.text, thinking)
-            plan = replace(
-                plan, prompt=prompt, thinking=thinking, place=place, calls=renderer.calls
-            )
+            prompt = renderer.render(messages, continuing=bool(prefill))
+            plan = replace(plan, prompt=prompt, thinking=renderer.thinking, frame=renderer.frame)
+            place = place_after(prompt.text, plan.thinking, plan.frame)
+            plan = replace(plan, place=place, calls=renderer.calls)
         else:
             plan = replace(plan, prompt=Conversation(messages), thinking=THINK, place="opening")
         if prefill:
-            start = _prefill_text(prefill, plan.thinking)
+            start = _prefill_text(prefill, plan.thinking, plan.frame)
             plan = replace(plan, start=start, returns_start=plan.params.get("echo", False))
         if plan.start and not self._engine.continues_chat:
             param = "messages" if prefill else "start"
             raise unsupported(self._engine, param, "continuing a message")
-        return _fit_start(plan) if plan.start and plan.place == "reasoning" else plan
+        return replace(plan, start=_fit_start(plan)) if plan.start else plan
 
 
-def _prefill_text(prefill: Message, thinking: Thinking | None) -> str:
+def _prefill_text(prefill: Message, thinking: Thinking | None, frame: Frame) -> str:
     content: str = prefill["content"]
     reasoning: str = prefill.get("reasoning_content", "")
     if not reasoning:
@@ -144,18 +143,22 @@ def _prefill_text(prefill: Message, thinking: Thinking | None) -> str:
             "the model's chat template has no thinking to continue", param="messages"
         )
     opened = thinking.opener + thinking.before + reasoning
-    return opened + thinking.closing + content if content else opened
+    return opened + thinking.closing + frame.opener + content if content else opened
 
 
-def _fit_start(plan: Plan) -> Plan:
-    """Make a start mean the same after a template that has already opened the thinking."""
-    assert plan.thinking
-    start, thinking = plan.start, plan.thinking
-    if start.lstrip().startswith(thinking.opener):
-        start = start.lstrip().removeprefix(thinking.opener).lstrip("\n")
-    elif thinking.closer not in start:
-        start = thinking.closing + start
-    return replace(plan, start=start)
+def _fit_start(plan: Plan) -> str:
+    """Make a start mean the same whatever the template has opened, or needs before an answer."""
+    start, thinking, frame = plan.start, plan.thinking, plan.frame
+    if thinking and start.lstrip().startswith(opener := thinking.opener.strip()):
+        opened = plan.place == "reasoning"
+        return start.lstrip().removeprefix(opener).lstrip("\n") if opened else start
+    if thinking and plan.place == "reasoning" and thinking.closer in start:
+        return start
+    marker = plan.calls.toolset.format.marker if plan.calls else ""
+    is_markup = start.lstrip().startswith((*map(str.strip, frame.openers), *filter(None, [marker])))
+    if not (is_markup or plan.prompt_text.endswith(frame.opener)):
+        start = frame.opener + start
+    return thinking.closing + start if thinking and plan.place == "reasoning" else start
 
 
 def _is_id_list(given: object) -> TypeGuard[Sequence[SupportsInt]]:

@@ -1,4 +1,4 @@
-"""The tools of a request, and the grammar that holds calls to them."""
+"""The tools of a request, and which of them may be called."""
 
 from __future__ import annotations
 
@@ -8,8 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from stopwhen.errors import RequestError
-from stopwhen.formats.calls import GENERAL, CallFormat
-from stopwhen.grammar import Chain, Grammar, JsonSchema, OneOf, Repeat
+from stopwhen.grammar import JsonSchema
 from stopwhen.params import Params
 
 _NAME = re.compile(r"[\w.:/-]{1,128}", re.ASCII)
@@ -23,21 +22,14 @@ class Tools:
     Attributes:
         offered: The definitions that the model is shown.
         callable: The schema of the arguments of each function that it may call.
+        strict: The functions whose schema must be enforced in full.
     """
 
     offered: Sequence[Mapping[str, Any]]
     callable: Mapping[str, JsonSchema]
     required: bool
     parallel: bool
-
-    def grammar(self, form: CallFormat) -> Grammar:
-        """One call or, if they may be parallel, several."""
-        bodies = [
-            Chain([f'{name}", "arguments": ', schema]) for name, schema in self.callable.items()
-        ]
-        opening = [form.marker[0], form.marker[1:]] if form is GENERAL else [form.marker]
-        call = Chain([*opening, form.gap + '{"name": "', OneOf(bodies), "}" + form.closer])
-        return OneOf([call, Chain([call, Repeat(Chain(["\n", call]))])]) if self.parallel else call
+    strict: frozenset[str]
 
     def for_template(self) -> list[dict[str, Any]]:
         """The definitions with their optional fields filled in, since templates assume them."""
@@ -65,14 +57,19 @@ def tools_of(params: Params) -> Tools | None:
                 fault = 'must be {"type": "function", "function": {"name": ...}}'
                 raise RequestError(fault, param=f"tools[{index}]")
 
+    strict = frozenset(
+        each["function"]["name"] for each in offered if each["function"].get("strict")
+    )
     parallel = params.get("parallel_tool_calls", True)
     match choice:
         case "none" | "auto" if choice == "none" or not schemas:
             return None
         case "auto" | "required" if schemas:
-            return Tools(offered, schemas, choice == "required", parallel)
+            return Tools(offered, schemas, choice == "required", parallel, strict)
         case {"type": "function", "function": {"name": str(name)}} if name in schemas:
-            return Tools(offered, {name: schemas[name]}, required=True, parallel=False)
+            return Tools(
+                offered, {name: schemas[name]}, required=True, parallel=False, strict=strict
+            )
     raise RequestError("must call for a function that is in tools", param="tool_choice")
 
 

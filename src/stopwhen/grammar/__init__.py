@@ -3,8 +3,10 @@
 Importing this package loads neither numpy nor llguidance; `stopwhen.grammar.compiler` does.
 """
 
-from stopwhen.grammar.validation import check
+from stopwhen.grammar.relaxing import enforceable
+from stopwhen.grammar.validation import accepts, check
 from stopwhen.grammar.values import (
+    Arguments,
     Chain,
     Choice,
     Gbnf,
@@ -17,6 +19,7 @@ from stopwhen.grammar.values import (
 )
 
 __all__ = [
+    "Arguments",
     "Chain",
     "Choice",
     "Gbnf",
@@ -26,5 +29,7 @@ __all__ = [
     "Part",
     "Regex",
     "Repeat",
+    "accepts",
     "check",
+    "enforceable",
 ]

@@ -12,7 +12,7 @@ from stopwhen.grammar.constraint import Constraint
 from stopwhen.grammar.limits import MAX_CACHED_GRAMMARS
 from stopwhen.grammar.parser import Parser
 from stopwhen.grammar.translation import Translation
-from stopwhen.grammar.validation import located
+from stopwhen.grammar.validation import located, schemas_in
 from stopwhen.grammar.values import Choice, Gbnf, Grammar, Regex
 from stopwhen.grammar.vocabulary import Tokens, Vocabulary
 
@@ -67,16 +67,16 @@ class Compiler:
         lead = owed[: max(len(owed) - len(start), 0)]
         text = lead + start
         fresh = self._fitting(grammar, lead, start)
-        parser = fresh.copy(grammar.param)
+        parser, has_json = fresh.copy(grammar.param), any(schemas_in(grammar))
         settled = text[: len(text) - len(owed)]
         if parser.accept_text(settled) == len(settled) and (
             not owed or parser.copy(grammar.param).accept_text(owed) == len(owed)
         ):
-            return Constraint(self._tokens, parser, owed)
+            return Constraint(self._tokens, parser, owed, has_json=has_json)
         # The owed text begins inside what the grammar reads as one token.
         parser = fresh.copy(grammar.param)
         parser.accept_text(text)
-        return Constraint(self._tokens, parser, owed, replay=self._tokens.spell(owed))
+        return Constraint(self._tokens, parser, owed, self._tokens.spell(owed), has_json=has_json)
 
     def _fitting(self, grammar: Grammar, lead: bytes, start: bytes) -> Parser:
         """The grammar compiled with the tightest layout of JSON that the start fits."""

@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stopwhen.errors import RequestError
+from stopwhen.grammar.limits import MAX_DIGITS
 from stopwhen.grammar.parser import Parser
 from stopwhen.grammar.vocabulary import Tokens
 
@@ -17,17 +18,26 @@ class Constraint:
     """
 
     def __init__(
-        self, tokens: Tokens, parser: Parser | None, owed: bytes, replay: list[int] | None = None
+        self,
+        tokens: Tokens,
+        parser: Parser | None,
+        owed: bytes,
+        replay: list[int] | None = None,
+        *,
+        has_json: bool = False,
     ) -> None:
         """
         Args:
             parser: Stands before the owed text or, if there is a replay, after it.
             replay: The only tokens in which the owed text may be spelled.
+            has_json: Whether to end numbers at `MAX_DIGITS`, which llguidance has no setting for.
         """
         self._tokens = tokens
         self._parser = parser
         self._owed = owed
         self._replay = replay or []
+        self._has_json = has_json
+        self._digits = 0
 
     @property
     def active(self) -> bool:
@@ -57,7 +67,7 @@ class Constraint:
             return True
         if token in self._tokens.end_ids:
             return self.complete
-        if self._owed:
+        if self._owed or self._digits >= MAX_DIGITS:
             return 0 <= token < len(self._tokens.pieces) and bool(self._allowed()[token])
         return self._parser is not None and self._parser.allows(token)
 
@@ -72,7 +82,11 @@ class Constraint:
                 "the other parameters left no token that the grammar allows",
                 param=self._parser.param,
             )
-        self._owed = self._owed[len(self._tokens.pieces[token]) :]
+        piece = self._tokens.pieces[token]
+        self._owed = self._owed[len(piece) :]
+        if self._has_json:
+            digits = len(piece) - len(piece.rstrip(b"0123456789"))
+            self._digits = digits + (self._digits if digits == len(piece) else 0)
 
     def forced(self) -> list[int]:
         """The tokens that must come next, so that they can be fed in one batch. Accept each."""
@@ -88,12 +102,21 @@ class Constraint:
         if self._owed:
             allowed = self._repaying(allowed)
         allowed[list(self._tokens.end_ids)] = self.complete
+        if self._digits >= MAX_DIGITS and not self._owed:
+            self._end_number(allowed)
         if self._parser and not allowed.any():
             raise RequestError(
                 "the model has no token for what the grammar asks for next",
                 param=self._parser.param,
             )
         return allowed
+
+    def _end_number(self, allowed: NDArray[np.bool_]) -> None:
+        """Rule out another digit, unless the digits are in a string or nothing else can follow."""
+        digits = self._tokens.digit_ids
+        in_string = allowed[self._tokens.starting_with(b'"')].any()
+        if not in_string and np.count_nonzero(allowed) > np.count_nonzero(allowed[digits]):
+            allowed[digits] = False
 
     def _repaying(self, allowed: NDArray[np.bool_]) -> NDArray[np.bool_]:
         """Tokens that cover the owed text, or begin its usual spelling.

@@ -11,10 +11,11 @@ from collections import defaultdict
 from typing import Any
 
 from stopwhen.errors import RequestError
+from stopwhen.formats.schemas import Schema, target
 from stopwhen.grammar import regex
 from stopwhen.grammar.graph import Either, Node, Series, Times, literal, shortest_texts
 from stopwhen.grammar.limits import MAX_SHORTEST_TEXT
-from stopwhen.grammar.schema import Schema, subschemas, target
+from stopwhen.grammar.schema import subschemas
 
 
 def check(root: Schema, param: str) -> None:

@@ -68,6 +68,28 @@ class Json(Node):
     schema: str
 
 
+@dataclass(eq=False, repr=False, kw_only=True)
+class Lexeme(Node):
+    """A text that all of `wanted` have and `unwanted` has not, which llguidance matches whole.
+
+    Those are regular, and are not among its parts. What follows it must not also continue it.
+    """
+
+    wanted: list[Node]
+    unwanted: Node | None = None
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class Unordered(Node):
+    """One or more of the parts after the first, in any order, with the first between them.
+
+    Each comes once at most, unless it is the last and `repeats_last`. The first `required` must.
+    """
+
+    required: int
+    repeats_last: bool
+
+
 def literal(text: str) -> Node:
     return Series([character(ord(each)) for each in text])
 
@@ -155,9 +177,9 @@ def shortest_texts(root: Node, ceiling: int) -> dict[Node, int]:
         heapq.heappush(queue, (min(length, ceiling), next(order), node))
 
     for node in [root, *users]:
-        waiting[node] = len(node.parts)
+        waiting[node] = len(_needed(node))
         match node:
-            case Character() | Token() | Json():
+            case Character() | Token() | Json() | Lexeme():
                 offer(node, 1)
             case Series(parts=[]) | Times(least=0):
                 offer(node, 0)
@@ -169,20 +191,31 @@ def shortest_texts(root: Node, ceiling: int) -> dict[Node, int]:
             continue
         lengths[node] = length
         for user in users[node]:
+            if isinstance(user, Unordered):
+                place = user.parts.index(node)  # The separator has a text, and adds little.
+                if not 0 < place <= (user.required or place):
+                    continue
             waiting[user] -= 1
-            if isinstance(user, Either):
+            if isinstance(user, Either) or not _needed(user):
                 offer(user, length)
             elif isinstance(user, Times):
                 offer(user, length * user.least)
             elif not waiting[user]:
-                offer(user, sum(lengths[part] for part in user.parts))
+                offer(user, sum(lengths[part] for part in _needed(user)))
     return lengths
+
+
+def _needed(node: Node) -> list[Node]:
+    return node.parts[1 : 1 + node.required] if isinstance(node, Unordered) else node.parts
 
 
 def prune(root: Node, productive: dict[Node, int]) -> None:
     """Drop the paths that can never end, so that no reply is led down one."""
     for node in list(walk(root)):
         if isinstance(node, Either):
+            node.parts = [part for part in node.parts if part in productive]
+        elif isinstance(node, Unordered):
+            node.repeats_last &= node.parts[-1] in productive
             node.parts = [part for part in node.parts if part in productive]
         elif isinstance(node, Times) and (node.most == 0 or node.parts[0] not in productive):
             node.parts, node.most = [Series()], 1

@@ -5,7 +5,18 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 
 from stopwhen.grammar import lexemes
-from stopwhen.grammar.graph import Character, Either, Json, Node, Ranges, Times, Token, TokenSet
+from stopwhen.grammar.graph import (
+    Character,
+    Either,
+    Json,
+    Lexeme,
+    Node,
+    Ranges,
+    Times,
+    Token,
+    TokenSet,
+    Unordered,
+)
 
 
 def write(root: Node, tokens: Mapping[TokenSet, Sequence[int]]) -> str:
@@ -21,8 +32,10 @@ def write(root: Node, tokens: Mapping[TokenSet, Sequence[int]]) -> str:
     todo: list[tuple[Node, bool]] = []
 
     def mention(node: Node, in_lexeme: bool) -> str:
-        in_lexeme = in_lexeme or node in whole
-        if in_lexeme and all(isinstance(part, Character) for part in node.parts):
+        in_lexeme = in_lexeme or node in whole or isinstance(node, Lexeme)
+        if isinstance(node, Lexeme) and len(node.wanted) == 1 and not node.unwanted:
+            return mention(node.wanted[0], True)
+        if in_lexeme and not isinstance(node, Lexeme) and _is_flat(node):
             return _pattern(node)
         if isinstance(node, Json):
             node = schemas.setdefault(node.schema, node)
@@ -40,6 +53,11 @@ def write(root: Node, tokens: Mapping[TokenSet, Sequence[int]]) -> str:
                 body = f"%json {node.schema}"
             case Token():
                 body = " | ".join(f"<[{token}]>" for token in tokens[node.among])
+            case Lexeme():
+                unwanted = [f"~{mention(node.unwanted, True)}"] if node.unwanted else []
+                body = " & ".join([*(mention(each, True) for each in node.wanted), *unwanted])
+            case Unordered():
+                body = _unordered(node, f"{names[node, in_lexeme]}_rest", parts)
             case Either():
                 body = " | ".join(parts)
             case Times():
@@ -48,6 +66,23 @@ def write(root: Node, tokens: Mapping[TokenSet, Sequence[int]]) -> str:
                 body = " ".join(parts) or '""'
         lines.append(f"{names[node, in_lexeme]}: {body}")
     return "\n".join(lines) + "\n"
+
+
+def _unordered(node: Unordered, rest: str, parts: list[str]) -> str:
+    """A rule's body, and a parametric rule for the rest, with a bit for each member so far."""
+    separator, *members = parts
+    last = [members.pop()] if node.repeats_last else []
+    firsts = [f"{each} {rest}::{1 << bit:#x}" for bit, each in enumerate(members)]
+    firsts += [f"{each} {rest}::0x0" for each in last]
+    nexts = [f'"" %if is_ones([0:{node.required}])' if node.required else '""']
+    for bit, each in enumerate(members):
+        nexts.append(f"{separator} {each} {rest}::set_bit({bit}) %if bit_clear({bit})")
+    nexts += [f"{separator} {each} {rest}::_" for each in last]
+    return " | ".join(firsts) + f"\n{rest}::_ : " + "\n  | ".join(nexts)
+
+
+def _is_flat(node: Node) -> bool:
+    return all(isinstance(part, Character) for part in node.parts)
 
 
 def _pattern(node: Node) -> str:

@@ -13,9 +13,10 @@ import json
 import re
 from typing import Any, NamedTuple
 
+from stopwhen.formats.schemas import Schema, target
 from stopwhen.grammar.graph import Either, Json, Node, Series, Times, leading_to, literal, one_of
 from stopwhen.grammar.limits import MAX_GRAMMAR_LENGTH, MAX_INDENT
-from stopwhen.grammar.schema import ASSERTIONS, Schema, moved, subschemas, target
+from stopwhen.grammar.schema import ASSERTIONS, moved, subschemas
 
 _ESCAPES = {"json_allow_general_unicode_escapes": True}
 _SCALAR_OPTIONS = {**_ESCAPES, "whitespace_flexible": False}
@@ -33,7 +34,7 @@ _MOST_LEADING_OPTIONALS = 64
 
 def tidy(schema: Schema) -> Node:
     """The schema's values, with as little choice of whitespace as is safe."""
-    return _Skeleton(schema).build() or _json(schema, _LOOSE_OPTIONS)
+    return Skeleton(schema).build() or _json(schema, _LOOSE_OPTIONS)
 
 
 class Habits(NamedTuple):
@@ -60,7 +61,9 @@ def loose(schema: Schema, habits: Habits) -> Node:
     return Series([_optional(literal(habits.padding)), _json(schema, _LOOSE_OPTIONS)])
 
 
-class _Skeleton:
+class Skeleton:
+    """The brackets, keys and commas of a schema's values, as a graph."""
+
     def __init__(self, root: Schema) -> None:
         self.root = root
         self.references: dict[str, Node] = {}
@@ -74,6 +77,10 @@ class _Skeleton:
         if any("$id" in each for path, each in subschemas(self.root) if path != "#"):
             return None
         root = self.reference("#")
+        return root if self.finish(root) else None
+
+    def finish(self, root: Node) -> bool:
+        """Fill in the references under a node, and return whether that stayed within bounds."""
         while self.todo and self.loose_length <= MAX_GRAMMAR_LENGTH:
             reference = self.todo.pop()
             self.references[reference].parts = [self.value(target(reference, self.root))]
@@ -82,7 +89,7 @@ class _Skeleton:
         for union, schema in self.unions.items():
             if union in mixed and self.loose_length <= MAX_GRAMMAR_LENGTH:
                 union.parts = [self.delegated(schema)]
-        return root if self.loose_length <= MAX_GRAMMAR_LENGTH else None
+        return self.loose_length <= MAX_GRAMMAR_LENGTH
 
     def reference(self, reference: str) -> Node:
         if reference not in self.references:
@@ -96,7 +103,7 @@ class _Skeleton:
         if not isinstance(schema, dict):
             return self.delegated({"allOf": [schema]})
         said = {keyword: value for keyword, value in schema.items() if keyword in ASSERTIONS}
-        if _is_scalar(said) and not any("$ref" in each for _, each in subschemas(said)):
+        if is_scalar(said) and not any("$ref" in each for _, each in subschemas(said)):
             return _json(said, _SCALAR_OPTIONS)
         return self.plain(said) or self.delegated(said)
 
@@ -118,7 +125,7 @@ class _Skeleton:
             case {"type": "array", "items": dict(item), **rest}:
                 least, most = rest.pop("minItems", 0), rest.pop("maxItems", None)
                 if not rest and _is_count(least) and (most is None or _is_count(most, least or 1)):
-                    return _array(self.value(item), least, most)
+                    return self.array(self.value(item), least, most)
             case {
                 "type": "object",
                 "properties": dict(fields),
@@ -144,14 +151,13 @@ class _Skeleton:
         self.loose_length += len(node.schema)
         return node
 
+    def array(self, item: Node, least: int, most: int | None) -> Node:
+        def items(gap: Node) -> Node:
+            another = Series([literal(","), gap, item])
+            return Series([item, Times([another], least=max(least - 1, 0), most=most and most - 1)])
 
-def _array(item: Node, least: int, most: int | None) -> Node:
-    def items(gap: Node) -> Node:
-        another = Series([literal(","), gap, item])
-        return Series([item, Times([another], least=max(least - 1, 0), most=most and most - 1)])
-
-    forms = [items(literal(" ")), Series([_new_line(), items(_new_line()), _new_line()])]
-    return Series([literal("["), Either(forms if least else [*forms, Series()]), literal("]")])
+        forms = [items(literal(" ")), Series([_new_line(), items(_new_line()), _new_line()])]
+        return Series([literal("["), Either(forms if least else [*forms, Series()]), literal("]")])
 
 
 def _object(values: dict[str, Node], required: set[str]) -> Node:
@@ -187,7 +193,7 @@ def _suits_a_skeleton(names: list[str], required: Any) -> bool:
     )
 
 
-def _is_scalar(schema: Any) -> bool:
+def is_scalar(schema: Any) -> bool:
     match schema:
         case {"type": str(kind)}:
             return kind in _SCALAR_TYPES

@@ -20,7 +20,19 @@ from collections import defaultdict
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from stopwhen.grammar.graph import Character, Either, Json, Node, Ranges, Series, Times, Token, walk
+from stopwhen.grammar.graph import (
+    Character,
+    Either,
+    Json,
+    Lexeme,
+    Node,
+    Ranges,
+    Series,
+    Times,
+    Token,
+    Unordered,
+    walk,
+)
 from stopwhen.grammar.limits import MAX_PROOF_STEPS
 
 # llguidance recurses through a lexeme on the native stack.
@@ -55,7 +67,7 @@ def _regular_nodes(root: Node) -> set[Node]:
 
     for node in list(walk(root)):
         height = 1 + max((heights.get(part, _TALLEST_LEXEME) for part in node.parts), default=0)
-        if height <= _TALLEST_LEXEME and not isinstance(node, Token | Json):
+        if height <= _TALLEST_LEXEME and not isinstance(node, Token | Json | Lexeme | Unordered):
             heights[node] = height
         elif isinstance(node, Either):
             others = [part for part in node.parts if part not in heights]
@@ -131,6 +143,14 @@ class _Automaton:
             case Json():
                 self.edges[entry].append(_Edge(_JSON_OPENINGS, end, owner))
                 self.lexeme_ends.add(end)
+            case Lexeme():
+                self.edges[entry].append(_Edge(_openings(node.wanted[0]), end, owner))
+                self.lexeme_ends.add(end)
+            case Unordered(parts=[separator, *members]):
+                before, after = next(self.states), next(self.states)
+                self.jumps[entry].append(before)
+                self.jumps[after].append(end)
+                return [(separator, after, before), *((each, before, after) for each in members)]
             case Either():
                 return [(part, entry, end) for part in node.parts]
             case Times():
@@ -203,6 +223,21 @@ class _Automaton:
                 (bits & ~first_bytes, old) for bits, old in groups if bits & ~first_bytes
             ]
         return [states for _, states in groups if states]
+
+
+def _openings(root: Node) -> int:
+    """The bytes that can begin a regular node's text, or all of them if that can be empty."""
+    first: dict[Node, int] = {}
+    for node in walk(root):
+        bits = _first_bytes(node.ranges) if isinstance(node, Character) else 0
+        empty = isinstance(node, Series) or (isinstance(node, Times) and not node.least)
+        for part in node.parts:
+            bits |= first[part]
+            if isinstance(node, Series) and not first[part] & _NOT_TEXT:
+                bits, empty = bits & ~_NOT_TEXT, False
+                break
+        first[node] = bits | (_NOT_TEXT if empty else 0)
+    return -1 if first[root] & _NOT_TEXT else first[root]
 
 
 @functools.lru_cache(4096)

@@ -27,6 +27,12 @@ MAX_CHARACTER_RANGES = 50_000
 #: Spaces or tabs at the beginning of a line of JSON.
 MAX_INDENT = 32
 
+#: Digits in a row in a JSON number. A 64-bit integer has 20, and a double needs 17.
+MAX_DIGITS = 20
+
+#: Keys of one object in a tool's arguments that may come in any order. The rest follow, in order.
+MAX_UNORDERED_KEYS = 64
+
 #: Sets of tokens that a grammar's token terminals tell apart.
 MAX_TOKEN_SETS = 256
 
@@ -60,3 +66,6 @@ MAX_LEXER_STATES = 100_000
 
 #: Compiled grammars that are kept for reuse.
 MAX_CACHED_GRAMMARS = 32
+
+#: Checked schemas of tools that are kept for reuse.
+MAX_CACHED_TOOLS = 512

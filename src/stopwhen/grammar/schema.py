@@ -7,13 +7,11 @@ import re
 from collections.abc import Iterator
 from itertools import islice
 from typing import Any
-from urllib.parse import unquote
 
 from stopwhen.errors import RequestError
+from stopwhen.formats.schemas import Schema, target
 from stopwhen.grammar.limits import MAX_REPEAT_COUNT, MAX_SCHEMA_NESTING, MAX_TAG_SEARCH
 from stopwhen.grammar.values import JsonSchema
-
-Schema = dict[str, Any]
 
 _HOLD_ONE = ("items", "additionalItems", "additionalProperties")
 _HOLD_A_LIST = ("items", "prefixItems", "allOf", "anyOf", "oneOf")
@@ -30,12 +28,14 @@ ASSERTIONS = frozenset(
     )
 )
 
+HOLD_NO_SCHEMA = ASSERTIONS - {"$ref", *_HOLD_ONE, *_HOLD_A_LIST, *_HOLD_A_MAP}
+
 #: What some releases of pydantic write for a `Decimal`, and the same texts in a form for masks.
 _DECIMAL = r"^(?!^[-+.]*$)[+-]?0*\d*\.?\d*$"
 _DECIMAL_WITHOUT_LOOKAHEAD = r"^[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)$"
 
 #: Keywords that a mask cannot enforce, with the values at which they ask for nothing.
-_UNENFORCEABLE: dict[str, list[Any]] = {
+UNENFORCEABLE: dict[str, list[Any]] = {
     "uniqueItems": [False],
     "propertyNames": [True, {}, {"type": "string"}],
     "unevaluatedItems": [True, {}],
@@ -111,25 +111,6 @@ def subschemas(root: Schema) -> Iterator[tuple[str, Schema]]:
         yield path, schema
 
 
-def target(reference: Any, root: Schema) -> Any:
-    """What a `$ref` of the form `#/a/b` points at, or None."""
-    if not isinstance(reference, str) or not re.match("#(/|$)", reference):
-        return None
-    found: Any = root
-    for step in unquote(reference).split("/")[1:]:
-        if isinstance(found, list):
-            found = (
-                found[int(step)]
-                if re.fullmatch("[0-9]{1,9}", step) and int(step) < len(found)
-                else None
-            )
-        elif isinstance(found, dict):
-            found = found.get(step.replace("~1", "/").replace("~0", "~"))
-        else:
-            return None
-    return found
-
-
 def moved(schema: Schema, place: str) -> Schema:
     """A copy whose references hold once the root is put at a place in another schema."""
     copy: Schema = json.loads(json.dumps(schema))
@@ -150,7 +131,7 @@ def single_keywords(root: Schema) -> Iterator[tuple[str, str, Schema]]:
     for path, schema in subschemas(root):
         kind = {"type": schema["type"]} if "type" in schema else {}
         for keyword in dict.fromkeys([*kind, *schema]):
-            if keyword in ASSERTIONS - {"$ref", *_HOLD_ONE, *_HOLD_A_LIST, *_HOLD_A_MAP}:
+            if keyword in HOLD_NO_SCHEMA:
                 yield path, keyword, {**kind, keyword: schema[keyword]}
 
 
@@ -168,7 +149,7 @@ def _check_nesting(root: Schema, param: str) -> None:
 
 def _simplify(schema: Schema, root: Schema) -> str | None:
     """Drop what asks for nothing, narrow bounds that are out of reach, and say what is wrong."""
-    for keyword, idle_values in _UNENFORCEABLE.items():
+    for keyword, idle_values in UNENFORCEABLE.items():
         if keyword in schema and schema.pop(keyword) not in idle_values:
             return f"the keyword {keyword!r} cannot be enforced; remove it, and check the reply"
     for keyword in _IDLE:

@@ -7,10 +7,21 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from stopwhen.errors import RequestError
-from stopwhen.grammar import extent, gbnf, graph, layout, regex, schema
+from stopwhen.formats.schemas import Schema
+from stopwhen.grammar import arguments, extent, gbnf, graph, layout, regex, schema
 from stopwhen.grammar.graph import Either, Node, Series, Times, Token, TokenSet
 from stopwhen.grammar.limits import MAX_GRAMMAR_DEPTH, MAX_GRAMMAR_LENGTH, MAX_SHORTEST_TEXT
-from stopwhen.grammar.values import Chain, Choice, Gbnf, Grammar, JsonSchema, OneOf, Part, Regex
+from stopwhen.grammar.values import (
+    Arguments,
+    Chain,
+    Choice,
+    Gbnf,
+    Grammar,
+    JsonSchema,
+    OneOf,
+    Part,
+    Regex,
+)
 
 
 @dataclass
@@ -27,6 +38,7 @@ class Translation:
     split: Callable[[bytes], list[bytes | int]] = lambda text: [text]
     habits: layout.Habits | None = None
     terminals: set[TokenSet] = field(default_factory=set, init=False)
+    _arguments: dict[Arguments, Node] = field(default_factory=dict, init=False)
     _length: int = field(default=0, init=False)
 
     def graph(self, grammar: Grammar, lead: str = "") -> Node:
@@ -51,8 +63,7 @@ class Translation:
     def _node(self, part: Part, outer_param: str) -> Node:
         match part:
             case str():
-                pieces = self.split(self._read(part, outer_param).encode())
-                return self._noted(Series([_piece(piece) for piece in pieces]))
+                return self._write(self._spell(self._read(part, outer_param)))
             case Gbnf():
                 rules = gbnf.parse(self._read(part.text, part.param), part.param)
                 self._noted(Either(list(rules.values())))
@@ -67,6 +78,10 @@ class Translation:
                 )
             case JsonSchema():
                 return self._json([part])
+            case Arguments():
+                if part not in self._arguments:
+                    self._arguments[part] = self._laid_out(part)
+                return self._arguments[part]
             case OneOf():
                 # Schemas open with the same brackets, so they have to be laid out together.
                 schemas = [each for each in part.parts if isinstance(each, JsonSchema)]
@@ -78,16 +93,36 @@ class Translation:
             case _:
                 return Times([self._node(part.part, part.param)], least=1, most=None)
 
+    def _spell(self, text: str) -> list[str | int]:
+        """The text's characters, with ids in the place of control tokens."""
+        spelt: list[str | int] = []
+        for piece in self.split(text.encode()):
+            spelt += [piece] if isinstance(piece, int) else piece.decode()
+        return spelt
+
+    def _write(self, spelt: list[str | int]) -> Node:
+        return self._noted(Series([_piece(each) for each in spelt]))
+
+    def _laid_out(self, part: Arguments) -> Node:
+        root = self._prepared(part.schema)
+        if part.tags is None:
+            return arguments.as_json(root, part.param)
+        return arguments.Tagged(
+            root, part.tags, self._spell, self._write, param=part.param, strict=part.strict
+        ).graph()
+
+    def _prepared(self, each: JsonSchema) -> Schema:
+        self._read(json.dumps(json.loads(each.text), ensure_ascii=False), each.param)
+        prepared = schema.prepare(each)
+        extent.check(prepared, each.param)
+        return prepared
+
     def _noted(self, node: Node) -> Node:
         self.terminals.update(each.among for each in graph.walk(node) if isinstance(each, Token))
         return node
 
     def _json(self, schemas: list[JsonSchema]) -> Node:
-        prepared = []
-        for each in schemas:
-            self._read(json.dumps(json.loads(each.text), ensure_ascii=False), each.param)
-            prepared.append(schema.prepare(each))
-            extent.check(prepared[-1], each.param)
+        prepared = [self._prepared(each) for each in schemas]
         whole = prepared[0] if len(prepared) == 1 else schema.union(prepared)
         if self.habits is None:
             return layout.tidy(whole)
@@ -107,10 +142,10 @@ class Translation:
         return text
 
 
-def _piece(piece: bytes | int) -> Node:
+def _piece(piece: str | int) -> Node:
     if isinstance(piece, int):
         return Token(among=TokenSet(((piece, piece),)))
-    return graph.literal(piece.decode())
+    return graph.character(ord(piece))
 
 
 def _root(rules: dict[str, Node], param: str) -> Node:

@@ -1,16 +1,20 @@
-"""Check a grammar without a vocabulary."""
+"""Check a grammar, or a text against one, without a model's vocabulary."""
 
 from __future__ import annotations
 
 import functools
 import json
 from collections.abc import Iterator
+from typing import TYPE_CHECKING
 
 from stopwhen.errors import RequestError
 from stopwhen.grammar import lark, schema
 from stopwhen.grammar.limits import MAX_CACHED_GRAMMARS
 from stopwhen.grammar.translation import Translation
-from stopwhen.grammar.values import Chain, Grammar, JsonSchema, OneOf, Part, Repeat
+from stopwhen.grammar.values import Arguments, Chain, Grammar, JsonSchema, OneOf, Part, Repeat
+
+if TYPE_CHECKING:
+    from stopwhen.grammar.compiler import Compiler
 
 
 @functools.lru_cache(MAX_CACHED_GRAMMARS)
@@ -29,11 +33,37 @@ def check(grammar: Grammar) -> None:
         raise located(problem, grammar)
 
 
+def accepts(grammar: Grammar, text: str) -> bool:
+    """Whether a whole text is in a grammar with no token terminals. Call it off an event loop."""
+    try:
+        constraint = _byte_compiler().constrain(grammar, start=text.encode())
+    except RequestError:
+        return False
+    return constraint is not None and constraint.complete
+
+
+class _Bytes:
+    """A vocabulary with a token for each byte, and no others."""
+
+    pieces = tuple(bytes([byte]) for byte in range(256))
+    control_ids = end_ids = frozenset[int]()
+
+    def encode_fragment(self, data: bytes) -> list[int]:
+        return list(data)
+
+
+@functools.cache
+def _byte_compiler() -> Compiler:
+    from stopwhen.grammar.compiler import Compiler
+
+    return Compiler(_Bytes())
+
+
 def located(problem: str, grammar: Grammar) -> RequestError:
     """llguidance says what is wrong with a schema, but not where: ask again, keyword by keyword."""
     from stopwhen.grammar import native
 
-    for each in () if "MAX_" in problem else _schemas(grammar):
+    for each in () if "MAX_" in problem else schemas_in(grammar):
         for path, keyword, alone in schema.single_keywords(schema.prepare(each)):
             if native.problem(f"start: %json {json.dumps(alone)}") == problem:
                 message = f"at {path}: {keyword!r} cannot be enforced: {problem}"
@@ -41,12 +71,14 @@ def located(problem: str, grammar: Grammar) -> RequestError:
     return RequestError(problem, param=grammar.param)
 
 
-def _schemas(part: Part) -> Iterator[JsonSchema]:
+def schemas_in(part: Part) -> Iterator[JsonSchema]:
     match part:
         case JsonSchema():
             yield part
+        case Arguments():
+            yield part.schema
         case OneOf() | Chain():
             for each in part.parts:
-                yield from _schemas(each)
+                yield from schemas_in(each)
         case Repeat():
-            yield from _schemas(part.part)
+            yield from schemas_in(part.part)

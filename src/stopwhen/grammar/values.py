@@ -12,6 +12,7 @@ from functools import cached_property
 from typing import Any, TypeAlias
 
 from stopwhen.errors import RequestError
+from stopwhen.formats.calls import Tags
 
 
 @dataclass(frozen=True)
@@ -46,6 +47,24 @@ class JsonSchema:
 
     def __hash__(self) -> int:
         return hash(self.text)
+
+
+@dataclass(frozen=True)
+class Arguments:
+    """The arguments of a tool call, with their keys in any order.
+
+    Attributes:
+        tags: How they are written, unless as one JSON object.
+        strict: Whether a schema that cannot be enforced in full is refused.
+    """
+
+    schema: JsonSchema
+    tags: Tags | None = None
+    strict: bool = True
+
+    @property
+    def param(self) -> str:
+        return self.schema.param
 
 
 @dataclass(frozen=True)
@@ -98,7 +117,7 @@ class Repeat:
     param: str = field(default="tools", compare=False)
 
 
-Grammar: TypeAlias = Gbnf | JsonSchema | Regex | Choice | OneOf | Chain | Repeat
+Grammar: TypeAlias = Gbnf | JsonSchema | Arguments | Regex | Choice | OneOf | Chain | Repeat
 
 #: A string is literal text. A control token's text in it, such as ``<tool_call>``, is that token.
 Part: TypeAlias = Grammar | str

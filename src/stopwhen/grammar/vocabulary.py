@@ -51,6 +51,11 @@ class Tokens:
     def control_ids(self) -> dict[bytes, int]:
         return {self.pieces[token]: token for token in self.markup_ids if self.pieces[token]}
 
+    @cached_property
+    def digit_ids(self) -> list[int]:
+        """The ordinary tokens that begin with a digit."""
+        return [token for digit in b"0123456789" for token in self.starting_with(bytes([digit]))]
+
     def is_text(self, token: int) -> bool:
         return bool(self.pieces[token]) and token not in self.markup_ids
 

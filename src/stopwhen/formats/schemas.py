@@ -1,0 +1,102 @@
+"""What a JSON Schema says of the types of a tool's arguments, which tags do not show."""
+
+from __future__ import annotations
+
+import re
+from typing import Any
+from urllib.parse import unquote
+
+from stopwhen.formats.calls import JSON_TYPES
+from stopwhen.formats.limits import MAX_SCHEMA_BRANCHES
+
+Schema = dict[str, Any]
+
+_PYTHON_TYPES = (str, int, float, bool, type(None), list, dict)
+
+
+def target(reference: Any, root: Schema) -> Any:
+    """What a `$ref` of the form `#/a/b` points at, or None."""
+    if not isinstance(reference, str) or not re.match("#(/|$)", reference):
+        return None
+    found: Any = root
+    for step in unquote(reference).split("/")[1:]:
+        if isinstance(found, list):
+            found = (
+                found[int(step)]
+                if re.fullmatch("[0-9]{1,9}", step) and int(step) < len(found)
+                else None
+            )
+        elif isinstance(found, dict):
+            found = found.get(step.replace("~1", "/").replace("~0", "~"))
+        else:
+            return None
+    return found
+
+
+def type_of(value: object) -> str:
+    """The JSON type of a value that `json` has read."""
+    return JSON_TYPES[_PYTHON_TYPES.index(type(value))]
+
+
+def branches(schema: Any, root: Schema) -> list[Schema]:
+    """The schema as alternatives of one `type` each, with references and combiners undone."""
+    found: list[Schema] = []
+    todo = [schema]
+    for _, each in zip(range(MAX_SCHEMA_BRANCHES), todo, strict=False):
+        if each is False:
+            continue
+        rest = dict(each) if isinstance(each, dict) else {}
+        if "$ref" in rest:
+            todo.append(_merged(target(rest.pop("$ref"), root), rest))
+        elif options := _list(rest.pop("anyOf", None)) or _list(rest.pop("oneOf", None)):
+            todo += (_merged(option, rest) for option in options[:MAX_SCHEMA_BRANCHES])
+        elif members := _list(rest.pop("allOf", None)):
+            todo.append(_merged(members[0], {**rest, "allOf": members[1:]}))
+        else:
+            found += _typed(rest)
+    return found
+
+
+def parameters(root: Schema) -> tuple[Schema, list[str], Any]:
+    """The schema of each named argument, the names that are required, and the schema of others."""
+    objects = [each for each in branches(root, root) if each["type"] == "object"] or [{}]
+    options: dict[str, list[Any]] = {}
+    for each in objects:
+        for name, schema in _dict(each.get("properties")).items():
+            options.setdefault(name, []).append(schema)
+    named = {name: each[0] if len(each) == 1 else {"anyOf": each} for name, each in options.items()}
+    first, *others = ([n for n in _list(o.get("required")) if isinstance(n, str)] for o in objects)
+    shared = set(first).intersection(*others)
+    required = [name for name in dict.fromkeys(first) if name in shared]
+    return named, required, objects[0].get("additionalProperties", not named)
+
+
+def _typed(schema: Schema) -> list[Schema]:
+    said = schema.get("type", list(JSON_TYPES))
+    kinds = [kind for kind in JSON_TYPES if kind == said or kind in _list(said)]
+    if "const" not in schema and "enum" not in schema:
+        return [{**schema, "type": kind} for kind in kinds]
+    values = [schema.pop("const")] if "const" in schema else _list(schema["enum"])
+    kinds += ["integer"] if "number" in kinds and "integer" not in kinds else []
+    by_kind = {kind: [value for value in values if type_of(value) == kind] for kind in kinds}
+    return [{**schema, "type": kind, "enum": each} for kind, each in by_kind.items() if each]
+
+
+def _merged(inner: Any, outer: Schema) -> Any:
+    """One schema for two that both apply. Where they say the same keyword, the inner one wins."""
+    if not isinstance(inner, dict):
+        return inner is not False and outer
+    merged = {**outer, **inner}
+    if "properties" in inner and "properties" in outer:
+        merged["properties"] = {**_dict(outer["properties"]), **_dict(inner["properties"])}
+    for keyword in {"required", "allOf"} & merged.keys():
+        merged[keyword] = _list(outer.get(keyword)) + _list(inner.get(keyword))
+    return merged
+
+
+def _list(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else []
+
+
+def _dict(value: Any) -> Schema:
+    return value if isinstance(value, dict) else {}

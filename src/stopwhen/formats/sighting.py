@@ -1,0 +1,91 @@
+"""Tells a marker from a mention of one, by where it stands in the text and by what follows it."""
+
+from __future__ import annotations
+
+import re
+from typing import Literal
+
+from stopwhen.formats.calls import CallFormat, Toolset
+from stopwhen.formats.markup import NAME, match
+
+#: A marker is `first` in its part, in a place that is `natural` for a call, or in a `doubtful` one.
+Standing = Literal["first", "natural", "doubtful"]
+
+_FENCE = re.compile(r"\s*(`{3,}(?=[^`]*$)|~{3,})")
+_QUOTES_AND_BRACKETS = "`\"'‘“«([{<"
+#: What follows a marker that a sentence only mentions, as in "the </think> tag".
+_SENTENCE_GOES_ON = re.compile(r"[.,;:)]| [a-z]")
+
+#: Characters at the beginning of a line that are enough to tell whether it is a code fence.
+_LINE_START = 80
+
+
+class Prose:
+    """As much of an answer's Markdown as says where its next character stands."""
+
+    def __init__(self) -> None:
+        self._line = self._last = self._fence = ""
+
+    def add(self, text: str) -> None:
+        *ended, rest = text.split("\n")
+        for line in ended:
+            line, self._line = (self._line + line)[:_LINE_START], ""
+            if (fence := _FENCE.match(line)) and fence[1].startswith(self._fence):
+                self._fence = "" if self._fence else fence[1]
+        if len(self._line) < _LINE_START:
+            self._line += rest
+        self._last = text[-1]
+
+    def standing(self, space: str) -> Standing:
+        """Where a marker stands that comes next, after this white space."""
+        if not self._last:
+            return "first"
+        opens_fence = bool(_FENCE.match(self._line[:_LINE_START]))
+        if "\n" in space:
+            return "doubtful" if bool(self._fence) != opens_fence else "natural"
+        in_a_sentence = space or self._last in _QUOTES_AND_BRACKETS or self._last.isspace()
+        return "doubtful" if self._fence or opens_fence or in_a_sentence else "natural"
+
+
+def may_be_mentioned(before: str, following: str, *, final: bool) -> bool | None:
+    """Whether the closer of the thinking is in quotes, or in the middle of a sentence.
+
+    None asks for more of the text that follows it.
+    """
+    quoted = before.endswith(("`", '"', "'")) and not before.endswith("```")
+    in_a_sentence = bool(re.search(r"[^\s.!?] \Z", before))
+    if (quoted or in_a_sentence) and following in ("", " ") and not final:
+        return None
+    if quoted:
+        return following.startswith(before[-1])
+    return in_a_sentence and bool(_SENTENCE_GOES_ON.match(following))
+
+
+def is_header(tools: Toolset, text: str, standing: Standing, *, final: bool) -> bool | None:
+    """Whether a call begins the text, as far as its header shows. None asks for more text."""
+    form = tools.format
+    trusted = bool(form.marker) and standing != "doubtful"
+    sure, unsure = match(_lead_ups(form, standing) if trusted else (), text)
+    whole, begun = match(_heads(form) if trusted else form.headers, text)
+    if sure or (whole and whole.word in tools.schemas):
+        return True
+    if not final:
+        return None if unsure or begun else False
+    if not (trusted and begun and any(name.startswith(begun.word) for name in tools.schemas)):
+        return False
+    # The model broke off in the header. After other text, that takes more than the marker.
+    return len(text.strip()) - len(form.marker) >= (0 if standing == "first" else 1)
+
+
+def _heads(form: CallFormat) -> list[str]:
+    """The headers as far as the name, and the punctuation that would otherwise be part of it."""
+    joined = re.match("[_.:/-]?", form.middles[0])
+    return [opening + NAME + (joined[0] if joined else "") for opening in form.openings]
+
+
+def _lead_ups(form: CallFormat, standing: Standing) -> list[str]:
+    """What shows a call without its name: the opening, or JSON that has the arguments first."""
+    before, brace, _ = form.openings[0].rpartition("{")
+    key = re.search(r'"\w+"(?=:\s*$)', form.middles[0])
+    reordered = [before + brace + key[0]] if brace and key else []
+    return [*reordered, *form.openings] if standing == "first" else reordered

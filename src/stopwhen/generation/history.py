@@ -1,0 +1,120 @@
+"""An agent's history, adapted to what one chat template takes."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterator, Sequence
+from itertools import takewhile
+
+from stopwhen.formats.calls import fit_id
+from stopwhen.formats.inference import ReplyFormat
+from stopwhen.generation.messages import Message
+
+
+def fit_calls(messages: Sequence[Message], form: ReplyFormat) -> list[Message]:
+    """Give calls and results the ids, names and arguments that the template expects.
+
+    Where it writes one call a turn, each call gets a turn of its own, followed by its result.
+    """
+    assert form.calls
+    fitted: list[Message] = []
+    known: dict[str, Message] = {}
+    unanswered: list[Message] = []
+    count = 0
+    for message in messages:
+        if "tool_calls" in message:
+            unanswered = []
+            for call in message["tool_calls"]:
+                given, function = str(call.get("id") or f"call_{count}"), dict(call["function"])
+                if form.arguments_as_text:
+                    function["arguments"] = json.dumps(function["arguments"], ensure_ascii=False)
+                new_id = fit_id(form.calls.ids, given, function["name"], count)
+                known[given] = {**call, "id": new_id, "type": "function", "function": function}
+                unanswered.append(known[given])
+                count += 1
+            message = {**message, "tool_calls": unanswered.copy()}
+        elif message["role"] == "tool":
+            given, call = str(message.get("tool_call_id")), next(iter(unanswered), None)
+            if call := known.get(given, call):
+                unanswered = [each for each in unanswered if each is not call]
+                message = {"name": call["function"]["name"], **message, "tool_call_id": call["id"]}
+            else:
+                message = {**message, "tool_call_id": fit_id(form.calls.ids, given, "", count)}
+        fitted.append(message)
+    return list(_one_call_a_turn(fitted)) if form.calls.between is None else fitted
+
+
+def _one_call_a_turn(messages: list[Message]) -> Iterator[Message]:
+    at = 0
+    while at < len(messages):
+        message, at = messages[at], at + 1
+        if len(message.get("tool_calls", ())) < 2:
+            yield message
+            continue
+        following = (messages[index] for index in range(at, len(messages)))
+        results: dict[str, list[Message]] = {}
+        for result in takewhile(lambda each: each["role"] == "tool", following):
+            results.setdefault(result["tool_call_id"], []).append(result)
+            at += 1
+        for call in message["tool_calls"]:
+            yield {**message, "tool_calls": [call]}
+            yield from results.pop(call["id"], ())
+            message = {"role": "assistant", "content": ""}
+        for rest in results.values():
+            yield from rest
+
+
+def fold_system(messages: Sequence[Message], *, keep_first: bool) -> list[Message]:
+    """Make system messages part of the user's turns, apart from any that open the conversation."""
+    opening = list(takewhile(lambda each: keep_first and each["role"] == "system", messages))
+    folded = [_joined(opening)] if opening else []
+    joins = False
+    for message in messages[len(opening) :]:
+        is_system = message["role"] == "system"
+        message = {**message, "role": "user"} if is_system else message
+        if (is_system or joins) and folded and folded[-1]["role"] == message["role"] == "user":
+            message = _joined([folded.pop(), message])
+        folded.append(message)
+        joins = is_system
+    return folded
+
+
+def alternatives(messages: list[Message], thinking_field: str) -> Iterator[list[Message]]:
+    """The history as it is, and then ever plainer, for templates that refuse it."""
+
+    def changed(turns: list[Message], **fields: str) -> list[Message]:
+        return [{**fields, **each} if each["role"] == "assistant" else each for each in turns]
+
+    with_thinking = [
+        {**each, thinking_field: each["reasoning_content"]} if "reasoning_content" in each else each
+        for each in messages
+    ]
+    yield with_thinking
+    yield changed(with_thinking, reasoning_content="")
+    yield _taking_turns(with_thinking)
+    unthinking = [
+        {key: each[key] for key in each.keys() - {"reasoning_content", "reasoning", "thinking"}}
+        for each in messages
+    ]
+    yield _taking_turns(unthinking)
+
+
+def _taking_turns(messages: Sequence[Message]) -> list[Message]:
+    """Begin with the user, and put an empty turn wherever a side would speak twice."""
+    turns: list[Message] = []
+    last = "assistant"
+    for message in messages:
+        role = message["role"]
+        if role == "user" and turns and turns[-1]["role"] == "user":
+            message = _joined([turns.pop(), message])
+        elif role == last and (role == "user" or not turns or turns[-1]["role"] != "tool"):
+            turns.append({"role": "assistant" if role == "user" else "user", "content": ""})
+        turns.append(message)
+        # Calls and their results are all part of the way to an answer.
+        if role in ("user", "assistant"):
+            last = "user" if "tool_calls" in message else role
+    return turns
+
+
+def _joined(messages: Sequence[Message]) -> Message:
+    return {**messages[0], "content": "\n\n".join(each["content"] for each in messages)}

@@ -1,0 +1,121 @@
+"""The arguments of a tool call, with their keys in any order: as one JSON object, or as tags."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Callable
+from typing import Any
+
+from stopwhen.errors import RequestError
+from stopwhen.formats.calls import Tags
+from stopwhen.formats.limits import MAX_WORD_LENGTH
+from stopwhen.formats.markup import common_start
+from stopwhen.formats.schemas import Schema, branches, parameters
+from stopwhen.grammar import regex
+from stopwhen.grammar.graph import Either, Lexeme, Node, Series, literal
+from stopwhen.grammar.notation import Notation, any_order
+from stopwhen.grammar.strings import ANY_TEXT, conditions
+
+#: Turns markup into its characters and its control tokens, and one of those into a node.
+Spell = Callable[[str], list[str | int]]
+Write = Callable[[list[str | int]], Node]
+
+#: The keys that a tool does not list.
+_OTHER_KEY = rf"[A-Za-z0-9_][A-Za-z0-9_.-]{{0,{MAX_WORD_LENGTH - 1}}}"
+
+
+def as_json(root: Schema, param: str) -> Node:
+    return Notation(root, param, '"').whole()
+
+
+class Tagged:
+    """Builds the graph of tagged arguments.
+
+    Args:
+        strict: Whether to refuse a schema that tags can enforce only in part.
+    """
+
+    def __init__(
+        self, root: Schema, tags: Tags, spell: Spell, write: Write, *, param: str, strict: bool
+    ) -> None:
+        self._root, self._tags = root, tags
+        self._spell, self._write = spell, write
+        self._param, self._strict = param, strict
+        self._notation = Notation(root, param, tags.quote, self._quoted, python_constants=True)
+        # A value ends in what all its continuations share, so that a raw string can end there.
+        onward, end = spell(tags.separator + tags.opener), spell(tags.end)
+        shared = common_start(onward, end) if tags.raw else []
+        self._closer = spell(tags.closer) + shared
+        self._onward, self._end = onward[len(shared) :], end[len(shared) :]
+
+    def graph(self) -> Node:
+        tags, text = self._tags, self._text
+        if self._strict and len(branches(self._root, self._root)) > 1:
+            raise self._refusal("alternatives for the arguments as a whole")
+        named, required, others = parameters(self._root)
+        named = {**dict.fromkeys(required, others or True), **named}
+        for key in [key for key in named if not self._can_write(key)]:
+            if key in required:
+                raise self._refusal(f"the key {key!r}")
+            del named[key]
+        members = {key: self._member(literal(key), schema) for key, schema in named.items()}
+        other = None
+        if others is not False:
+            listed = Either([literal(key) for key in named]) if named else None
+            other = self._member(regex.parse(_OTHER_KEY, self._param), others, listed)
+        some = any_order(members, required, self._write(self._onward), other)
+        filled = Series([text(tags.lead + tags.opener), some, self._write(self._end)])
+        if not self._notation.finish(filled):
+            raise self._refusal("a schema of this size")
+        return filled if required else Either([filled, text(tags.empty)])
+
+    def _can_write(self, key: str) -> bool:
+        forbidden = {"\n", *(infix.strip()[0] for infix in self._tags.infixes)}
+        return 0 < len(key.strip()) == len(key) <= MAX_WORD_LENGTH and forbidden.isdisjoint(key)
+
+    def _member(self, key: Node, schema: Any, unless: Node | None = None) -> Node:
+        """A key and its value. Keys are lexemes, so that listed ones can compete with the rest."""
+        tags, values = self._tags, list[Node]()
+        options = branches(schema, self._root)
+        strings = [each for each in options if each["type"] == "string"]
+        if tags.raw and not tags.is_typed and any(not self._conditions(each) for each in strings):
+            options = strings  # A free string can spell any other value too.
+        for each in options:
+            if tags.raw and each["type"] == "string":
+                value = self._up_to(self._conditions(each), self._closer, tags.terminator)
+            else:
+                outermost = not tags.raw and each["type"] == "string"
+                inner = self._notation.string(each, outermost) if outermost else None
+                value = Series([inner or self._notation.value(each), self._write(self._closer)])
+            values.append(Series([self._text(tags.infix(each["type"])), value]))
+        return Series([Lexeme(wanted=[key], unwanted=unless), Either(values)])
+
+    def _quoted(self, schema: Schema) -> Node:
+        quote = self._tags.quote
+        closed = self._up_to(self._conditions(schema), self._spell(quote), quote)
+        return Series([self._text(quote), closed])
+
+    def _up_to(self, wanted: list[Node], closer: list[str | int], terminator: str) -> Node:
+        """A text that meets some conditions, and then a closer. The parser ends it no sooner."""
+        size = next((at for at, each in enumerate(closer) if isinstance(each, int)), len(closer))
+        spelt = "".join(map(str, closer[:size]))
+        anything = regex.parse(ANY_TEXT, self._param)
+        beyond = regex.parse("(?s).+", self._param) if spelt == terminator else anything
+        text = Lexeme(
+            wanted=[Series([each, literal(spelt)]) for each in wanted or [anything]],
+            unwanted=Series([anything, literal(terminator), beyond]),
+        )
+        return Series([text, self._write(closer[size:])])
+
+    def _conditions(self, schema: Schema) -> list[Node]:
+        found, unenforced = conditions(schema, self._param)
+        if unenforced and self._strict:
+            raise self._refusal(f"the {unenforced} {json.dumps(schema[unenforced])}")
+        return found
+
+    def _text(self, markup: str) -> Node:
+        return self._write(self._spell(markup))
+
+    def _refusal(self, what: str) -> RequestError:
+        fault = f"{what} cannot be enforced in this model's tagged arguments"
+        return RequestError(fault, param=self._param)

@@ -1,0 +1,81 @@
+"""As much of a schema as can be enforced, for a tool that is not strict."""
+
+from __future__ import annotations
+
+import functools
+import json
+from collections.abc import Iterator
+from dataclasses import replace
+
+from stopwhen.errors import RequestError
+from stopwhen.formats.schemas import Schema, branches, parameters, target
+from stopwhen.grammar import schema as schemas
+from stopwhen.grammar.limits import MAX_CACHED_TOOLS
+from stopwhen.grammar.validation import check
+from stopwhen.grammar.values import Arguments, JsonSchema
+
+
+def enforceable(arguments: Arguments) -> Arguments:
+    """The arguments themselves, or the tightest of some looser ones that a mask can enforce.
+
+    Raises:
+        RequestError: They are strict, and cannot be enforced in full.
+    """
+    return _enforceable(arguments, arguments.param)
+
+
+@functools.lru_cache(MAX_CACHED_TOOLS)
+def _enforceable(arguments: Arguments, param: str) -> Arguments:
+    text, failure = arguments.schema.text, None
+    try:
+        check(arguments)
+        return arguments
+    except RequestError as error:
+        if arguments.strict:
+            raise
+        failure = error
+    for looser in _looser(json.loads(text)):
+        relaxed = replace(arguments, schema=JsonSchema(looser, param=param))
+        try:
+            check(relaxed)
+            return relaxed
+        except RequestError:
+            continue
+    raise failure
+
+
+def _looser(root: Schema) -> Iterator[Schema]:
+    """Without the keywords that fail; then with only the arguments' types; then any object."""
+    for _, each in schemas.subschemas(root):
+        _drop_unenforceable(each, root)
+    yield root
+    named, required, others = parameters(root)
+    types = {
+        key: {"type": list(dict.fromkeys(option["type"] for option in branches(each, root)))}
+        for key, each in named.items()
+    }
+    typed = {key: each if each["type"] else {} for key, each in types.items()}
+    closed = {"additionalProperties": others is not False or not set(required) <= set(named)}
+    yield {"type": "object", "properties": typed, "required": required, **closed}
+    yield {"type": "object"}
+
+
+def _drop_unenforceable(schema: Schema, root: Schema) -> None:
+    for keyword in schemas.UNENFORCEABLE:
+        schema.pop(keyword, None)
+    if "oneOf" in schema:
+        schema.setdefault("anyOf", schema.pop("oneOf"))
+    if "$ref" in schema and target(schema["$ref"], root) is None:
+        del schema["$ref"]
+    for keyword in [each for each in schema if each in schemas.HOLD_NO_SCHEMA]:
+        if not _compiles(json.dumps({keyword: schema[keyword]})):
+            del schema[keyword]
+
+
+@functools.lru_cache(MAX_CACHED_TOOLS)
+def _compiles(text: str) -> bool:
+    try:
+        check.__wrapped__(JsonSchema(json.loads(text)))
+    except RequestError:
+        return False
+    return True
