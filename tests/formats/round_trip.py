@@ -31,7 +31,7 @@ TOOLS = [
 THOUGHT, TEXT = "First I think.\nThen I act.", "Let me do that."
 
 #: What ends a turn, which an engine does not pass on.
-_END = re.compile(
+END_OF_TURN = re.compile(
     r"</s>|<sep>|\[e~\[|</assistant>|<seed:eos>|<SPECIAL_12>|<end_of_sentence>|<｜(end▁of|hy_eos)"
     r"|<\|(ifm\|)?(im_end|eo[mt]_id|eot|calls?|end_of_(text|msg)|role_end|message_sep"
     r"|(END|START)_OF_TURN_TOKEN|content_model_end_sampling)\|>|<\|tool_response>|\n<\|end\|>"
@@ -94,13 +94,14 @@ def written(name):
         misplaced = has_text and (frame.joint and not any(each in head for each in frame.openers))
         if head != text and shown and not (misplaced or "<SPECIAL_12>" in head):
             break
-    if end := _END.search(text, text.rindex("東京" if len(calls) == 1 else "deep")):
+    if end := END_OF_TURN.search(text, text.rindex("東京" if len(calls) == 1 else "deep")):
         text = text[: end.start()]
-    if TEXT not in text or thought not in text:
-        at = text.index(form.calls.openings[0][:8]) if TEXT not in text else text.index(TEXT)
-        said = "" if TEXT in text else frame.opener + TEXT + (frame.closer + frame.joint or "\n")
-        opener = thinking.opener if thought and start.place == "opening" else ""
-        text = (opener + thought + thinking.closing if thought else "") + said + text[at:]
+    if TEXT not in text:
+        at = text.index(form.calls.openings[0][:8], text.find(THOUGHT) + 1)
+        text = text[:at] + frame.opener + TEXT + (frame.closer + frame.joint or "\n") + text[at:]
+    if thought not in text:
+        opener = thinking.opener if start.place == "opening" else ""
+        text = opener + thought + thinking.closing + text.removeprefix(thinking.closer)
     return text, Turn(thought, TEXT, calls)
 
 

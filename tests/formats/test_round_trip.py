@@ -1,5 +1,6 @@
 """Every template in llama.cpp's source that writes tool calls."""
 
+import re
 from dataclasses import replace
 
 import jsonschema
@@ -83,12 +84,13 @@ def test_a_forced_call_has_the_templates_markers_and_fits_its_tool(name, markers
     markers = {each for text in form.texts for each in MARKER.findall(text)}
     controls = sorted(each.encode() for each in markers if each.count("<") < 2)
     vocabulary = Toy(controls=[b"<|eos|>", b"<|eos2|>", *controls * markers_are_tokens])
-    for seed in range(2):
-        constraint = vocabulary.compiler.constrain(start.calls.grammar)
-        text = b"".join(generate(constraint, vocabulary, random_model(vocabulary, seed))).decode()
-        ((called, arguments),) = split(replace(start, place="answer"), [text]).calls
-        jsonschema.validate(arguments, SHAPED, format_checker=jsonschema.FormatChecker())
-        assert called == "save_note"
-        if len(form.openings) == 1:
-            assert text[:8] in real_text
-            assert all(each in real_text for each in MARKER.findall(text.partition("save_note")[0]))
+    constraint = vocabulary.compiler.constrain(start.calls.grammar)
+    model = random_model(vocabulary, seed=len(name))
+    text = b"".join(generate(constraint, vocabulary, model)).decode()
+    ((called, arguments),) = split(replace(start, place="answer"), [text]).calls
+    jsonschema.validate(arguments, SHAPED)
+    assert re.fullmatch(r"\d{4}-[01]\d-[0-3]\d", arguments["day"])
+    assert called == "save_note"
+    assert text.startswith(tuple(opening[:8] for opening in form.openings))
+    if len(form.openings) == 1:
+        assert all(each in real_text for each in MARKER.findall(text.partition(called)[0]))

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import re
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 from stopwhen.formats.call_parser import CallParser
@@ -85,15 +86,10 @@ class _Inference:
         closing, ending = self._closing(self._with_slots(tail), between or "")
         first = "".join(atoms(opening)[:1])
         marker = first if MARKER.fullmatch(first) else re.split(f'[{{"{ID}]', opening)[0].strip()
-        openings = (opening, *self._other_openings(opening, between))
-        ids = self._probe.ids
-        return CallFormat(marker, openings, (middle,), between, closing, ending, tags, ids)
-
-    def _other_openings(self, opening: str, between: str | None) -> list[str]:
-        if opening.startswith("{"):  # Llama 3 may echo the `type` of a tool's definition.
-            return ['{"type": "function", ' + opening[1:]]
         # Where the prompt has opened the first call, one after text opens as a second would.
-        return [between] if between and not (opening or self._frame.joint) else []
+        later = [between] if between and not (opening or self._frame.joint) else []
+        form = CallFormat(marker, (opening, *later), (middle,), between, closing, ending, tags)
+        return replace(form, ids=self._probe.ids, lapses=_lapses(opening, marker))
 
     def _with_slots(self, text: str) -> str:
         for index, name in enumerate(NAMES):
@@ -185,3 +181,11 @@ def _with_index(second: str, third: str) -> str:
     if parts[::2] != others[::2]:
         raise _NotUnderstood
     return "".join(a if a == b else INDEX for a, b in zip(parts, others, strict=True))
+
+
+def _lapses(opening: str, marker: str) -> tuple[str, ...]:
+    """Bare JSON may echo the `type` of a tool's definition. Of two tags, the outer may be missed."""
+    if opening.startswith("{"):
+        return ('{"type": "function", ' + opening[1:],)
+    inner = opening.removeprefix(marker).lstrip()
+    return (inner,) if inner.startswith("<") else ()

@@ -102,11 +102,11 @@ class CallParser(ValueScanner):
         wrapped = bool(opener) and (yield from self.skip(opener))
         if other_kinds and not wrapped:
             parts: list[str] = []
-            yield from self.until([tags.terminator], parts.append)
+            yield from self.until(tags.terminators, parts.append)
             self.output.append(_typed("".join(parts), other_kinds, tags.quote))
             return
         self.output.append('"')
-        terminators = [closer + tags.terminator] * wrapped + [tags.terminator]
+        terminators = [closer + each for each in tags.terminators if wrapped] + tags.terminators
         yield from self.until(terminators, self.write_escaped)
         self.output.append('"')
         if wrapped:

@@ -62,12 +62,19 @@ class Tags(NamedTuple):
         return self.infix("string") != self.infix("integer")
 
     @property
-    def terminator(self) -> str:
+    def gaps(self) -> list[str]:
+        """The white space that may follow a closer."""
+        followers = (self.separator + self.opener, self.end)
+        return list(dict.fromkeys(each.removesuffix(each.lstrip()) for each in followers))
+
+    @property
+    def terminators(self) -> list[str]:
         """What ends a raw string: the closer, and as much as always follows it.
 
         So a string may hold the closer itself.
         """
-        return self.closer + "".join(common_start([*self.separator, *self.opener], [*self.end]))
+        shared = common_start([*(self.separator + self.opener).lstrip()], [*self.end.lstrip()])
+        return [self.closer + gap + "".join(shared) for gap in self.gaps]
 
 
 @dataclass(frozen=True)
@@ -82,6 +89,7 @@ class CallFormat:
         between: From one call's arguments to the next one's name. None if a turn has one call.
         ending: What the template writes next, which may or may not be an end-of-turn token.
         tags: How arguments are written, unless they are one JSON object.
+        lapses: Wrong openings that models are known to write. The grammar does not allow them.
     """
 
     marker: str
@@ -92,11 +100,13 @@ class CallFormat:
     ending: str = ""
     tags: Tags | None = None
     ids: IdShape = "any"
+    lapses: tuple[str, ...] = ()
 
     @cached_property
     def headers(self) -> list[str]:
         """All that may come before the first call's arguments."""
-        return [opening + NAME + middle for opening in self.openings for middle in self.middles]
+        openings = self.openings + self.lapses
+        return [opening + NAME + middle for opening in openings for middle in self.middles]
 
     @property
     def texts(self) -> list[str]:
@@ -113,9 +123,10 @@ class CallFormat:
     def respell(self, text: str) -> str:
         """The beginning of a call, with its header spaced as the grammar expects."""
         header, _ = match(self.headers, text)
-        if not header or ID in header.pattern or INDEX in header.pattern:
+        if not header or not {ID, INDEX}.isdisjoint(header.pattern):
             return text
-        return header.pattern.replace(NAME, header.word) + text[header.end :]
+        pattern = header.pattern if header.pattern.startswith(self.openings) else self.headers[0]
+        return pattern.replace(NAME, header.word) + text[header.end :]
 
     def new_id(self, name: str, index: int) -> str:
         """An id that the template will take back on the next turn."""

@@ -27,6 +27,7 @@ class ReplyFormat:
         lists_tools: Whether the template shows the model the tools.
         writes_calls: Whether it writes the calls in a history.
         arguments_as_text: Whether it wants their arguments as JSON text.
+        text_hides_calls: Whether it leaves out the calls of a message that has text.
         thinking_field: Where it looks for a message's thinking.
     """
 
@@ -36,6 +37,7 @@ class ReplyFormat:
     lists_tools: bool = False
     writes_calls: bool = False
     arguments_as_text: bool = False
+    text_hides_calls: bool = False
     thinking_field: str = _THINKING_FIELDS[0]
 
 
@@ -108,14 +110,13 @@ def _with_calls(probe: Probe, found: ReplyFormat) -> ReplyFormat:
     if not (first := next(writing, None)):
         teaches_hermes = found.lists_tools and re.search(r'<tool_call>\s*\{"name"', prompt)
         return replace(found, calls=HERMES) if teaches_hermes else replace(found, lists_tools=False)
+    with_text = first.calls({}, content=ANSWER)
     # A template that lists no tools, and has no room for a call after text, only inherited them.
-    if (
-        not found.lists_tools
-        and NAMES[0] not in first.calls({}, content=ANSWER).partition(ANSWER)[2]
-    ):
+    if not (found.lists_tools or NAMES[0] in with_text.partition(ANSWER)[2]):
         return found
+    hides = ANSWER in with_text and NAMES[0] not in with_text
+    found = replace(found, calls=None, writes_calls=True, text_hides_calls=hides)
     for way in chain([first], writing):
         if calls := infer_calls(way, found.thinking, found.frame):
-            as_text = way.arguments_as_text
-            return replace(found, calls=calls, writes_calls=True, arguments_as_text=as_text)
-    return replace(found, calls=None, writes_calls=True)
+            return replace(found, calls=calls, arguments_as_text=way.arguments_as_text)
+    return found

@@ -23,9 +23,11 @@ _SLOTS = {
 }
 _SPACE = rf"\s{{0,{MAX_HELD_SPACE}}}"
 
-#: One tag or special token. Two with a word between, as in `<|open|>think<|sep|>`, are one.
-MARKER = re.compile(r"<\|\w+\|>[a-z]+<\|\w+\|>|<[^<>\s\ufdd0-\ufdd3]+>|\[/?[A-Z][A-Z_ ]+\]")
-_ATOM = re.compile(rf"{MARKER.pattern}|\w+|.", re.DOTALL)
+#: What looks like a tag or a special token.
+TAG = re.compile(r"<[^<>\s\ufdd0-\ufdd3]+>|\[/?[A-Z][A-Z_ ]+\]")
+#: One of those, or two with a word between, as in `<|open|>think<|sep|>`.
+MARKER = re.compile(rf"<\|\w+\|>[a-z]+<\|\w+\|>|{TAG.pattern}")
+_ATOM, _UNBROKEN = (re.compile(rf"{each.pattern}|\w+|.", re.DOTALL) for each in (MARKER, TAG))
 
 
 def atoms(text: str) -> list[str]:
@@ -60,8 +62,8 @@ class Match(NamedTuple):
 def match(patterns: Iterable[str], text: str, start: int = 0) -> tuple[Match | None, Match | None]:
     """The longest whole match at `start`, and one that the text ends in the middle of.
 
-    Models are careless with white space, so any may lie between atoms. That which ends a pattern
-    may lead into a value, so no more is taken than the pattern has.
+    Models are careless with white space, so any may lie around tags and words. That which ends a
+    pattern may lead into a value, so no more is taken than the pattern has.
     """
     whole = begun = None
     for pattern in patterns:
@@ -83,7 +85,7 @@ def _compiled(pattern: str) -> tuple[re.Pattern[str], re.Pattern[str]]:
     """An expression for the pattern, and one for any beginning of it that ends the text."""
     body = pattern.rstrip()
     steps: list[str] = []
-    for atom in atoms(body):
+    for atom in _UNBROKEN.findall(body):
         if atom == KEY:  # It runs up to the character that follows it in the pattern.
             follower = re.escape(body.partition(KEY)[2].lstrip()[0])
             steps += _SPACE, rf"((?=\S)[^\n{follower}]{_WORD})"

@@ -158,7 +158,7 @@ class ValueScanner:
 
 
 def beginning(text: str, marker: str, start: int = 0) -> int:
-    """Where an unfinished marker ends the text, or else the text's length."""
+    """Where a part of the marker ends the text, or else the text's length."""
     at = max(start, len(text) - len(marker) + 1)
     while (at := text.find(marker[0], at)) >= 0 and not marker.startswith(text[at:]):
         at += 1

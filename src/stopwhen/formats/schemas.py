@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from itertools import compress
 from typing import Any
 from urllib.parse import unquote
 
@@ -35,7 +36,8 @@ def target(reference: Any, root: Schema) -> Any:
 
 def type_of(value: object) -> str:
     """The JSON type of a value that `json` has read."""
-    return JSON_TYPES[_PYTHON_TYPES.index(type(value))]
+    fits = (isinstance(value, each) for each in _PYTHON_TYPES)
+    return "boolean" if isinstance(value, bool) else next(compress(JSON_TYPES, fits), "array")
 
 
 def branches(schema: Any, root: Schema) -> list[Schema]:

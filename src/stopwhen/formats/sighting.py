@@ -80,7 +80,7 @@ def is_header(tools: Toolset, text: str, standing: Standing, *, final: bool) -> 
 def _heads(form: CallFormat) -> list[str]:
     """The headers as far as the name, and the punctuation that would otherwise be part of it."""
     joined = re.match("[_.:/-]?", form.middles[0])
-    return [opening + NAME + (joined[0] if joined else "") for opening in form.openings]
+    return [each + NAME + (joined[0] if joined else "") for each in form.openings + form.lapses]
 
 
 def _lead_ups(form: CallFormat, standing: Standing) -> list[str]:

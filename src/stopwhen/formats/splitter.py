@@ -162,7 +162,8 @@ class Splitter:
         """Set the markers that can interrupt the text."""
         self._tools, self._answer_closer = tools, answer_closer
         # Where each part is a message, a call can only begin one.
-        openings = tools.format.openings if tools and not self._frame.joint else ()
+        form = tools.format if tools and not self._frame.joint else None
+        openings = form.openings + form.lapses if form else ()
         self._triggers = list({atoms(each.strip())[0] for each in openings if each.strip()})
 
     def _take_split(self, reasoning: str, answer: str) -> None:
@@ -241,17 +242,20 @@ class Splitter:
     def _reasoning(self) -> bool:
         assert self._thinking
         closer = self._thinking.closer
-        marker = self._text_up_to("reasoning", [closer, *self._triggers], "\r\n")
+        ends = [closer, *self._frame.openers[:1]]
+        marker = self._text_up_to("reasoning", [*ends, *self._triggers], "\r\n")
+        if marker in ends[1:]:  # The answer begins, and the closer was forgotten.
+            return self._close("")
         if marker != closer:
             return bool(marker) and self._weigh_call("reasoning", marker, "doubtful")
         at = self._held.index(closer)
         before, following = self._last + self._held[:at], self._held[at + len(closer) :]
         if self._emitted + at in self._closer_tokens or self._frame.joint:
-            return self._close()
+            return self._close(closer)
         mentioned = may_be_mentioned(before, following, final=bool(self._ending))
         if mentioned:
             self._examined, self._state = at + len(closer), self._doubtful_closer
-        return bool(mentioned) or (mentioned is False and self._close())
+        return bool(mentioned) or (mentioned is False and self._close(closer))
 
     def _doubtful_closer(self) -> bool:
         """A closer that reads like a mention is one, if there is another after it."""
@@ -259,16 +263,15 @@ class Splitter:
         closer = self._thinking.closer
         later = self._held.find(closer, self._examined, MAX_HELD_IN_DOUBT) >= 0
         if len(self._held) > MAX_HELD_IN_DOUBT and not later:
-            return self._close()
+            return self._close(closer)
         if later or self._ending == "pause":
             self._emit("reasoning", self._held.index(closer) + len(closer))
             return self._resume()
         self._examined = max(self._examined, len(self._held) - len(closer))
-        return bool(self._ending) and self._close()
+        return bool(self._ending) and self._close(closer)
 
-    def _close(self) -> bool:
-        assert self._thinking
-        self._emit("closer", self._held.index(self._thinking.closer) + len(self._thinking.closer))
+    def _close(self, closer: str) -> bool:
+        self._emit("closer", self._held.index(closer) + len(closer))
         self._place, self._state, self._prose = "answer", self._after_thinking, Prose()
         return True
 
@@ -293,11 +296,14 @@ class Splitter:
         """Emit the text before the first marker and its white space. Return it, if it is whole."""
         held = self._held
         found = re.search("|".join(map(re.escape, markers)), held)
+        end = len(held) if self._ending else min(beginning(held, each) for each in markers)
+        if found and found.start() < end:
+            end = found.start()
+        else:  # Any marker there may be the beginning of a longer one.
+            found = None
         if found or not self._ending:
-            end = found.start() if found else min(beginning(held, each) for each in markers)
-            self._emit(kind, max(len(held[:end].rstrip(space)), end - MAX_HELD_SPACE))
-        else:
-            self._emit(kind, len(held))
+            end = max(len(held[:end].rstrip(space)), end - MAX_HELD_SPACE)
+        self._emit(kind, end)
         return found[0] if found else ""
 
     # Calls.
@@ -383,7 +389,7 @@ class Splitter:
         return parser.state == "whole"
 
     def _emit(self, kind: Kind, length: int, calls: Sequence[CallDelta] = ()) -> None:
-        if length or calls:
+        if length or calls or kind == "closer":
             text, self._held = self._held[:length], self._held[length:]
             self._pieces.append(Piece(kind, text, calls))
             self._emitted += length

@@ -6,7 +6,7 @@ import re
 from collections.abc import Mapping, Sequence
 
 from stopwhen.formats import CallFormat
-from stopwhen.formats.markup import ID, INDEX, NAME, atoms
+from stopwhen.formats.markup import ID, INDEX, NAME, atoms, common_prefix
 from stopwhen.grammar import Arguments, Chain, Grammar, OneOf, Part, Regex, Repeat
 
 _SLOTS = {
@@ -27,9 +27,11 @@ def call_grammar(
     parts: list[Part] = [OneOf([_markup(opening) for opening in form.openings]), call]
     endings = [_any_beginning(atoms(form.ending))]
     if parallel and form.between is not None:
-        parts.append(_optional(Repeat(Chain([_markup(form.between), call]))))
+        end = common_prefix(form.between, form.closing)
+        between = Chain([_loose(end), _optional("\n"), _markup(form.between.removeprefix(end))])
+        parts.append(_optional(Repeat(Chain([between, call]))))
         endings += [Chain([_optional("\n"), rethinking])] if rethinking else []
-    return Chain([*parts, _markup(form.closing), OneOf(endings)])
+    return Chain([*parts, _loose(form.closing), OneOf(endings)])
 
 
 def _any_call(middles: Sequence[str], tools: Mapping[str, Arguments]) -> Part:
@@ -43,6 +45,12 @@ def _any_call(middles: Sequence[str], tools: Mapping[str, Arguments]) -> Part:
 
 def _markup(pattern: str) -> Part:
     return Chain([_SLOTS.get(part, part) for part in re.split(f"([{ID}{INDEX}])", pattern)])
+
+
+def _loose(pattern: str) -> Part:
+    """Markup whose line breaks may be left out."""
+    parts = re.split(r"(\n\s*)", pattern)
+    return Chain([_optional(each) if each.isspace() else _markup(each) for each in parts])
 
 
 def _any_beginning(parts: Sequence[str]) -> Part:

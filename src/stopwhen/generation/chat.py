@@ -44,21 +44,28 @@ class ChatRenderer:
         self._template = template
         self._params = params
         self._tools = tools = tools_of(params)
-        self._variables = _variables(template, params)
+        variables = _variables(template, params)
         self.thinking = _thinking(template, params)
         self.frame = template.format.frame
         self.calls = _calls(engine, template.format, tools) if tools else None
+        self._variables = [variables]
         if tools and template.format.lists_tools:
-            self._variables["tools"] = tools.for_template()
+            shown = (tools.for_template(), tools.in_outline())
+            self._variables = [{**variables, "tools": each} for each in shown]
 
     def render(self, messages: list[Message], *, continuing: bool) -> Rendered:
+        """Render the chat, in the first form that the template takes."""
         opens = continuing or self._params.get("add_generation_prompt", True)
-        field, refusals = self._template.format.thinking_field, []
-        for each in history.alternatives(self._adapted(plain_messages(messages)), field):
+        template, refusals = self._template, []
+        adapted = self._adapted(plain_messages(messages))
+        attempts = (
+            (variables, each)
+            for variables in self._variables
+            for each in history.alternatives(adapted, template.format.thinking_field)
+        )
+        for variables, each in attempts:
             try:
-                prompt = self._template.render(
-                    each, add_generation_prompt=opens, variables=self._variables
-                )
+                prompt = template.render(each, add_generation_prompt=opens, variables=variables)
             except RequestError as refusal:
                 refusals.append(refusal)
             else:

@@ -32,7 +32,8 @@ def fit_calls(messages: Sequence[Message], form: ReplyFormat) -> list[Message]:
                 known[given] = {**call, "id": new_id, "type": "function", "function": function}
                 unanswered.append(known[given])
                 count += 1
-            message = {**message, "tool_calls": unanswered.copy()}
+            text = "" if form.text_hides_calls else message["content"]
+            message = {**message, "content": text, "tool_calls": unanswered.copy()}
         elif message["role"] == "tool":
             given, call = str(message.get("tool_call_id")), next(iter(unanswered), None)
             if call := known.get(given, call):

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from stopwhen.errors import RequestError
+from stopwhen.formats.schemas import branches, parameters
 from stopwhen.grammar import JsonSchema
 from stopwhen.params import Params
 
@@ -39,6 +40,27 @@ class Tools:
             missing = {name: usual[name] for name in usual if not tool["function"].get(name)}
             filled.append({**tool, "function": {**tool["function"], **missing}})
         return filled
+
+    def in_outline(self) -> list[dict[str, Any]]:
+        """The definitions with one plain type for each parameter, which any template can show."""
+        outlined = self.for_template()
+        for function in (tool["function"] for tool in outlined):
+            root = function["parameters"]
+            named, required, _ = parameters(root)
+            outlines = {key: _outline(each, root) for key, each in named.items()}
+            function["parameters"] = {
+                "type": "object",
+                "properties": outlines,
+                "required": required,
+            }
+        return outlined
+
+
+def _outline(schema: Any, root: dict[str, Any]) -> dict[str, Any]:
+    first = next(iter(branches(schema, root)), {"type": "string"})
+    inner = {"array": {"items": {}}, "object": {"additionalProperties": {}}}.get(first["type"], {})
+    choices = {"enum": first["enum"]} if "enum" in first else {}
+    return {"type": first["type"], "description": first.get("description", ""), **inner, **choices}
 
 
 def tools_of(params: Params) -> Tools | None:

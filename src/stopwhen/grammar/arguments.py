@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Callable
+from itertools import takewhile
 from typing import Any
 
 from stopwhen.errors import RequestError
@@ -16,9 +17,8 @@ from stopwhen.grammar.graph import Either, Lexeme, Node, Series, literal
 from stopwhen.grammar.notation import Notation, any_order
 from stopwhen.grammar.strings import ANY_TEXT, conditions
 
-#: Turns markup into its characters and its control tokens, and one of those into a node.
-Spell = Callable[[str], list[str | int]]
-Write = Callable[[list[str | int]], Node]
+#: Markup as its characters and the ids of its control tokens.
+Spelt = list[str | int]
 
 #: The keys that a tool does not list.
 _OTHER_KEY = rf"[A-Za-z0-9_][A-Za-z0-9_.-]{{0,{MAX_WORD_LENGTH - 1}}}"
@@ -36,17 +36,25 @@ class Tagged:
     """
 
     def __init__(
-        self, root: Schema, tags: Tags, spell: Spell, write: Write, *, param: str, strict: bool
+        self,
+        root: Schema,
+        tags: Tags,
+        spell: Callable[[str], Spelt],
+        write: Callable[[Spelt], Node],
+        *,
+        param: str,
+        strict: bool,
     ) -> None:
         self._root, self._tags = root, tags
         self._spell, self._write = spell, write
         self._param, self._strict = param, strict
         self._notation = Notation(root, param, tags.quote, self._quoted, python_constants=True)
         # A value ends in what all its continuations share, so that a raw string can end there.
-        onward, end = spell(tags.separator + tags.opener), spell(tags.end)
-        shared = common_start(onward, end) if tags.raw else []
-        self._closer = spell(tags.closer) + shared
-        self._onward, self._end = onward[len(shared) :], end[len(shared) :]
+        onward, end = tags.separator + tags.opener, tags.end
+        self._onward, self._end = (spell(e.lstrip() if tags.raw else e) for e in (onward, end))
+        shared = common_start(self._onward, self._end) if tags.raw else []
+        del self._onward[: len(shared)], self._end[: len(shared)]
+        self._closers = [spell(tags.closer + gap) + shared for gap in tags.gaps if tags.raw]
 
     def graph(self) -> Node:
         tags, text = self._tags, self._text
@@ -76,36 +84,42 @@ class Tagged:
     def _member(self, key: Node, schema: Any, unless: Node | None = None) -> Node:
         """A key and its value. Keys are lexemes, so that listed ones can compete with the rest."""
         tags, values = self._tags, list[Node]()
+        closer = Either([*map(self._write, self._closers)] or [self._text(tags.closer)])
         options = branches(schema, self._root)
         strings = [each for each in options if each["type"] == "string"]
         if tags.raw and not tags.is_typed and any(not self._conditions(each) for each in strings):
             options = strings  # A free string can spell any other value too.
         for each in options:
             if tags.raw and each["type"] == "string":
-                value = self._up_to(self._conditions(each), self._closer, tags.terminator)
+                value = self._up_to(self._conditions(each), self._closers, tags.terminators)
             else:
                 outermost = not tags.raw and each["type"] == "string"
                 inner = self._notation.string(each, outermost) if outermost else None
-                value = Series([inner or self._notation.value(each), self._write(self._closer)])
+                value = Series([inner or self._notation.value(each), closer])
             values.append(Series([self._text(tags.infix(each["type"])), value]))
         return Series([Lexeme(wanted=[key], unwanted=unless), Either(values)])
 
     def _quoted(self, schema: Schema) -> Node:
         quote = self._tags.quote
-        closed = self._up_to(self._conditions(schema), self._spell(quote), quote)
+        closed = self._up_to(self._conditions(schema), [self._spell(quote)], [quote])
         return Series([self._text(quote), closed])
 
-    def _up_to(self, wanted: list[Node], closer: list[str | int], terminator: str) -> Node:
-        """A text that meets some conditions, and then a closer. The parser ends it no sooner."""
-        size = next((at for at, each in enumerate(closer) if isinstance(each, int)), len(closer))
-        spelt = "".join(map(str, closer[:size]))
-        anything = regex.parse(ANY_TEXT, self._param)
-        beyond = regex.parse("(?s).+", self._param) if spelt == terminator else anything
-        text = Lexeme(
-            wanted=[Series([each, literal(spelt)]) for each in wanted or [anything]],
-            unwanted=Series([anything, literal(terminator), beyond]),
-        )
-        return Series([text, self._write(closer[size:])])
+    def _up_to(self, wanted: list[Node], closers: list[Spelt], terminators: list[str]) -> Node:
+        """A text that meets some conditions, and then a closer. The parser ends it no sooner.
+
+        The lexeme takes in the closer as far as any control token.
+        """
+        anything, something = (regex.parse(each, self._param) for each in (ANY_TEXT, "(?s).+"))
+        ends = Either([literal(each) for each in terminators])
+        forms: list[Node] = []
+        for closer in closers:
+            spelt = "".join(map(str, takewhile(lambda each: isinstance(each, str), closer)))
+            text = Lexeme(
+                wanted=[Series([each, literal(spelt)]) for each in wanted or [anything]],
+                unwanted=Series([anything, ends, something if spelt in terminators else anything]),
+            )
+            forms.append(Series([text, self._write(closer[len(spelt) :])]))
+        return Either(forms)
 
     def _conditions(self, schema: Schema) -> list[Node]:
         found, unenforced = conditions(schema, self._param)

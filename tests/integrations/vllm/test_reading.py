@@ -2,9 +2,15 @@
 
 from __future__ import annotations
 
+import pytest
+
+from stopwhen.formats.calls import HERMES
+from stopwhen.integrations.vllm.calls import CallFinder
 from stopwhen.integrations.vllm.job import Job, Markers
 from stopwhen.integrations.vllm.reading import Reading
 from stopwhen.rules import regex, text
+from tests.formats.replies import object_of, template, tool
+from tests.generation.templates import QWEN3
 
 
 class Tokenizer:
@@ -59,3 +65,60 @@ def test_a_match_that_the_end_of_the_thinking_settles_leaves_the_marker_out():
 def test_the_markers_count_towards_min_tokens():
     reading = read(text("1"), ["<think>", "a", "</think>", "1", "1"], min_tokens=4)
     assert reading.reader.stopped_by.start == 1
+
+
+class ChatTokenizer(Tokenizer):
+    def __init__(self, name):
+        super().__init__()
+        self._template = template(name)
+
+    def encode(self, piece, add_special_tokens=True):
+        token_id = super().encode(piece)
+        return token_id if add_special_tokens else [token_id]
+
+    def apply_chat_template(self, messages, tools, add_generation_prompt, **_):
+        options = {"add_generation_prompt": add_generation_prompt, "variables": {"tools": tools}}
+        return self._template.render(messages, **options).text
+
+
+def read_chat(name, rule, pieces, *, choice="auto", special=()):
+    tokenizer = ChatTokenizer(name)
+    tools = [tool("weather", object_of(city={"type": "string"}))]
+    job = Job(rule, None, calls=CallFinder(tokenizer, None).calls(tools, choice))
+    reading = Reading(job, "", [], 0)
+    for piece in pieces:
+        if not reading.reader.hit:
+            reading.feed("" if piece in special else piece, tokenizer.encode(piece), None, None)
+    reading.finish()
+    return reading.reader.stopped_by
+
+
+CALL = HERMES.write("weather", {"city": "Oslo"})
+
+
+@pytest.mark.parametrize("lead", ["", "So.\n", "So. "])
+def test_a_call_is_spared(lead):
+    assert read_chat(QWEN3, text("Oslo") | text("\n") | text("name"), lead + CALL) is None
+
+
+def test_a_call_whose_markers_vllm_leaves_out_is_spared():
+    pieces = ["[TOOL_CALLS]", "weather", "[ARGS]", *'{"city": "Oslo"}']
+    name = "unsloth-mistral-Devstral-Small-2507"
+    assert read_chat(name, text("Oslo"), pieces, special=pieces[0:3:2]) is None
+
+
+def test_a_forced_call_in_bare_json_is_spared():
+    assert read_chat(QWEN3, text("Oslo"), '{"city": "Oslo"}', choice="required") is None
+
+
+@pytest.mark.parametrize(
+    ("reply", "rule", "choice", "scope"),
+    [
+        (CALL + "\nIn Oslo.", text("Oslo"), "auto", "answer"),
+        (f"Like {CALL}.", text("Oslo"), "auto", "answer"),
+        (CALL, text("Oslo"), "none", "answer"),
+        (CALL, text("Oslo", scope="all"), "auto", "tool_call"),
+    ],
+)
+def test_rules_still_read_what_is_theirs(reply, rule, choice, scope):
+    assert read_chat(QWEN3, rule, reply, choice=choice).scope == scope

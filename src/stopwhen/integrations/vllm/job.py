@@ -9,6 +9,7 @@ from typing import Any
 
 from stopwhen.errors import RequestError
 from stopwhen.formats import Place, Thinking, place_after
+from stopwhen.integrations.vllm.calls import Calls
 from stopwhen.rules import Rule, Watcher
 from stopwhen.rules.function import Function
 
@@ -51,6 +52,7 @@ class Job:
         markers: What sets the thinking apart, or None if all the output is the answer.
         prefill: The final assistant message that the reply continues.
         echo: Whether the prefill is returned, so that offsets count it.
+        calls: The tool calls that the rule is to spare.
 
     Raises:
         RequestError: The rule cannot be honoured here.
@@ -60,6 +62,7 @@ class Job:
     markers: Markers | None
     prefill: str = ""
     echo: bool = False
+    calls: Calls | None = None
 
     def __post_init__(self) -> None:
         Watcher(self.rule)  # It refuses async functions and loop recovery.

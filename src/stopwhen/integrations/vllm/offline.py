@@ -9,6 +9,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 from stopwhen.errors import RequestError
+from stopwhen.integrations.vllm.calls import CallFinder, Calls
 from stopwhen.integrations.vllm.hook import assigning, install
 from stopwhen.integrations.vllm.job import Job, Markers, prefill_of
 from stopwhen.rules import Rule, RuleLike, rule
@@ -36,15 +37,19 @@ def add_stop_when(llm: _LLM) -> _LLM:
 
     # So that they can be read from any result, whether or not its prompt had a rule.
     CompletionOutput.stopped_by = CompletionOutput.error = None
-    markers = Markers.of(engine.vllm_config, engine.output_processor.tokenizer)
+    tokenizer = engine.output_processor.tokenizer
+    markers = Markers.of(engine.vllm_config, tokenizer)
+    finder = functools.lru_cache(functools.partial(CallFinder, tokenizer))
     for name in ("generate", "chat", "enqueue", "enqueue_chat"):
         method = getattr(llm, name)
         if not hasattr(method, "takes_rules"):
-            setattr(llm, name, _taking_rules(method, markers))
+            setattr(llm, name, _taking_rules(method, markers, finder))
     return llm
 
 
-def _taking_rules(method: Callable[..., Any], markers: Markers | None) -> Callable[..., Any]:
+def _taking_rules(
+    method: Callable[..., Any], markers: Markers | None, finder: Callable[[str | None], CallFinder]
+) -> Callable[..., Any]:
     signature = inspect.signature(method)
 
     @functools.wraps(method)
@@ -56,9 +61,11 @@ def _taking_rules(method: Callable[..., Any], markers: Markers | None) -> Callab
     ) -> Any:
         if stop_when is None and stop_when_each is None:
             return method(*arguments, **options)
-        prefills = _prefills(signature.bind(*arguments, **options).arguments)
+        given = signature.bind(*arguments, **options).arguments
+        prefills, tools = _prefills(given), given.get("tools")
+        calls = finder(given.get("chat_template")).calls(tools, "auto") if tools else None
         rules = _rules(stop_when, stop_when_each, len(prefills))
-        waiting = iter(_jobs(rules, prefills, markers))
+        waiting = iter(_jobs(rules, prefills, markers, calls))
         job = None
 
         def assign(choice: int) -> Job | None:
@@ -106,14 +113,14 @@ def _rules(
 
 
 def _jobs(
-    rules: list[Rule | None], prefills: list[str], markers: Markers | None
+    rules: list[Rule | None], prefills: list[str], markers: Markers | None, calls: Calls | None
 ) -> list[Job | None]:
     jobs: list[Job | None] = []
     job = None
     for each, prefill in zip(rules, prefills, strict=True):
         # One rule for a million prompts is checked once.
         if each and not (job and job.rule is each and job.prefill == prefill):
-            job = Job(each, markers, prefill)
+            job = Job(each, markers, prefill, calls=calls)
         jobs.append(job if each else None)
     return jobs
 

@@ -7,6 +7,7 @@ from collections.abc import AsyncGenerator, Mapping
 from typing import Any
 
 from stopwhen.errors import RequestError
+from stopwhen.integrations.vllm.calls import CallFinder
 from stopwhen.integrations.vllm.hook import install
 from stopwhen.integrations.vllm.job import Job, Markers, prefill_of
 from stopwhen.integrations.vllm.responses import ResponseEditor, error_response
@@ -38,6 +39,8 @@ class Plugin:
         self._functions = load_functions(source) if source else {}
         tokenizer = engine_client.output_processor.tokenizer
         self._markers = Markers.of(engine_client.vllm_config, tokenizer)
+        chat = getattr(state, "openai_serving_chat", None)
+        self._call_finder = CallFinder(tokenizer, getattr(chat, "chat_template", None))
         self._has_tokenizer = tokenizer is not None
         for owner, method in HANDLERS.items():
             if not hasattr(getattr(state, owner, None), method):
@@ -78,14 +81,16 @@ class Plugin:
             raise RequestError("cannot be used with use_beam_search", param="stop_when")
         if not self._has_tokenizer:
             raise RequestError("rules read text, and this vLLM has no tokenizer", param="stop_when")
+        tools, choice = (getattr(request, name, None) for name in ("tools", "tool_choice"))
+        calls = self._call_finder.calls(tools, choice)
         if not getattr(request, "continue_final_message", False):
-            return Job(found, self._markers)
+            return Job(found, self._markers, calls=calls)
         if request.messages and isinstance(request.messages[0], list):
             raise RequestError(
                 "cannot be used with continue_final_message in a batch; send each chat by itself",
                 param="stop_when",
             )
-        return Job(found, self._markers, prefill_of(request.messages), request.echo)
+        return Job(found, self._markers, prefill_of(request.messages), request.echo, calls)
 
 
 def read_rule(fields: Mapping[str, Any], functions: Functions) -> Rule | None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 
-from stopwhen.formats import Splitter
+from stopwhen.formats import CallDelta, Piece, Splitter
 from stopwhen.integrations.vllm.job import Job
 from stopwhen.rules.watching.queries import Query
 from stopwhen.rules.watching.reader import Reader
@@ -15,11 +15,18 @@ class Reading:
     """Applies a job's rule. What it returns counts the characters of vLLM's text, and tokens."""
 
     def __init__(self, job: Job, prompt: str, prompt_ids: Sequence[int], min_tokens: int) -> None:
-        markers = job.markers
-        self._marker_texts = markers.texts if markers else {}
+        markers, calls = job.markers, job.calls
+        self._marker_texts = {
+            **(calls.texts if calls else {}),
+            **(markers.texts if markers else {}),
+        }
+        self._only_calls = bool(calls and calls.forced)
         place = markers.place(prompt_ids, job.prefill) if markers else "answer"
-        self._splitter = Splitter(markers.thinking if markers else None, place)
-        pieces = self._splitter.feed(job.prefill) + self._splitter.flush()
+        thinking = markers.thinking if markers else None
+        self._splitter = Splitter(
+            thinking, place, calls.toolset if calls else None, constrains=False
+        )
+        pieces = self._splitter.feed(job.prefill) + self._splitter.flush("pause")
         part = self._splitter.part
         self.reader = Reader(
             job.rule,
@@ -30,6 +37,8 @@ class Reading:
             returned_start=job.echo,
         )
         self._transcript = Transcript()
+        # A prefill may end in the markup of a call, which the splitter still holds.
+        self.reader.offset = -len(self._splitter.held)
         self._tokens_taken = 0
         #: The end and the length of each marker that vLLM left out, as a special token.
         self._unspelt: list[tuple[int, int]] = []
@@ -41,12 +50,12 @@ class Reading:
         if text != piece:
             self._unspelt.append((self._transcript.length, len(text)))
         self.reader.source = source
-        pieces = self._splitter.feed(text, token=True)
+        pieces = self._spared(self._splitter.feed(text, token=True))
         _run(self.reader.read(pieces, (token_id,), None if logprob is None else (logprob,)))
 
     def finish(self) -> None:
         """Read the end of the reply."""
-        _run(self.reader.read(self._splitter.flush(), ()))
+        _run(self.reader.read(self._spared(self._splitter.flush()), ()))
         _run(self.reader.finish())
 
     def safe(self, withheld: int = 0) -> tuple[int, int]:
@@ -65,6 +74,15 @@ class Reading:
             self._transcript.truncate(end)
         self._tokens_taken += len(self._transcript.take()[0])
         return self._in_vllm_text(end), self._tokens_taken
+
+    def _spared(self, pieces: list[Piece]) -> list[Piece]:
+        """vLLM may have a forced call written as bare JSON, which is no answer."""
+        if not self._only_calls:
+            return pieces
+        return [
+            Piece("call", each.text, [CallDelta(0, each.text)]) if each.kind == "answer" else each
+            for each in pieces
+        ]
 
     def _in_vllm_text(self, offset: int) -> int:
         return offset - sum(length for end, length in self._unspelt if end <= offset)

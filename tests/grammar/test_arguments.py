@@ -1,0 +1,118 @@
+"""The arguments of tool calls, and the length of numbers."""
+
+import itertools
+import json
+
+import jsonschema
+import numpy as np
+import pytest
+
+from stopwhen.grammar import Arguments, Gbnf, JsonSchema
+from stopwhen.grammar.limits import MAX_DIGITS, MAX_UNORDERED_KEYS
+from tests.formats.replies import object_of, template
+from tests.grammar.vocabularies import BYTES, accepts, generate, random_model, real
+
+INTEGER = {"type": "integer"}
+LINES = object_of("path", end=INTEGER, start=INTEGER, path=INTEGER)
+
+
+def tags():
+    return template("Qwen3-Coder").format.calls.tags
+
+
+def tagged(pairs):
+    return "".join(f"\n<parameter={k}>\n{v}\n</parameter>" for k, v in pairs) + "\n</function>"
+
+
+def as_json(pairs):
+    return "{" + ", ".join(f'"{key}": {value}' for key, value in pairs) + "}"
+
+
+@pytest.mark.parametrize("write", [as_json, tagged])
+@pytest.mark.parametrize("is_open", [False, True])
+def test_keys_come_in_any_order_once_each_with_the_required_among_them(write, is_open):
+    schema = JsonSchema(LINES | {"additionalProperties": is_open})
+    grammar = Arguments(schema, tags() if write is tagged else None)
+    for size in range(4):
+        for keys in itertools.product(["end", "start", "path", "ends"], repeat=size):
+            listed = [key for key in keys if key != "ends"]
+            fits = "path" in keys and len(set(listed)) == len(listed)
+            fits &= is_open or "ends" not in keys
+            assert accepts(grammar, write((key, 1) for key in keys)) == fits, keys
+
+
+def test_nested_keys_come_in_any_order_too_but_not_those_of_a_response():
+    schema = JsonSchema(object_of(ranges={"type": "array", "items": LINES}))
+    text = '{"ranges": [{"path": 1, "start": 2, "end": 3}]}'
+    assert (accepts(Arguments(schema), text), accepts(schema, text)) == (True, False)
+
+
+def test_keys_past_the_limit_follow_in_order():
+    keys = [f"k{number}" for number in range(MAX_UNORDERED_KEYS + 2)]
+    grammar = Arguments(JsonSchema(object_of(**dict.fromkeys(keys, INTEGER))))
+    assert accepts(grammar, as_json((key, 1) for key in [*keys[-3::-1], *keys[-2:]]))
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_whatever_is_written_fits_the_schema(seed):
+    node = object_of(
+        "id", id={"type": ["integer", "null"]}, next={"$ref": "#/$defs/Node"}, no=False
+    )
+    pair = {"type": "array", "prefixItems": [INTEGER, {"const": "x"}], "items": False}
+    schema = object_of("node", "pair", node={"$ref": "#/$defs/Node"}, pair=pair, any={})
+    schema["$defs"] = {"Node": node}
+    constraint = BYTES.compiler.constrain(Arguments(JsonSchema(schema)))
+    text = b"".join(generate(constraint, BYTES, random_model(BYTES, seed)))
+    jsonschema.validate(json.loads(text), schema)
+
+
+@pytest.mark.parametrize(
+    ("schema", "good", "bad"),
+    [
+        ({}, ["", "a\n</parameter> b", "\n\n", "<"], ["a\n</parameter>\n<b"]),
+        ({"minLength": 2, "maxLength": 3}, ["東京", "a\nb"], ["a", "abcd"]),
+        ({"pattern": "b+c"}, ["abbcd"], ["ac"]),
+        ({"format": "date-time"}, ["2026-01-31T08:00:00Z"], ["2026-04-31T08:00:00Z"]),
+        ({"enum": ["a", "ab"]}, ["a", "ab"], ["b", '"a"']),
+    ],
+)
+def test_a_raw_string_meets_its_schema(schema, good, bad):
+    grammar = Arguments(JsonSchema(object_of("s", s={"type": "string", **schema})), tags())
+    for text in good + bad:
+        assert accepts(grammar, tagged([("s", text)]), real("qwen2")) == (text in good), text
+
+
+def loves_digits(_):
+    logits = np.zeros(len(BYTES.pieces), dtype=np.float32)
+    logits[[BYTES.ids[each] for each in (b"7", b"}", b"]", b'"')]] = 4, 3, 2, 1
+    return logits
+
+
+@pytest.mark.parametrize(
+    ("grammar", "start"),
+    [
+        (JsonSchema(object_of("pi", pi={"type": "number"})), '{"pi": 3.'),
+        (JsonSchema(object_of("pi", pi={"type": "number", "minimum": 3})), '{"pi": 3.'),
+        (JsonSchema({"type": "object"}), '{"pi": [3.'),
+        (JsonSchema({"type": "array", "items": INTEGER}), "["),
+        (Arguments(JsonSchema(object_of("pi", pi={"type": "number"}))), '{"pi": 3.'),
+    ],
+)
+def test_every_json_number_ends(grammar, start):
+    constraint = BYTES.compiler.constrain(grammar, start=start.encode())
+    text = b"".join(generate(constraint, BYTES, loves_digits, limit=100)).decode()
+    assert text.count("7") == MAX_DIGITS
+    assert json.loads(start + text)
+
+
+@pytest.mark.parametrize(
+    ("grammar", "text"),
+    [
+        (JsonSchema({"type": "string"}), f'"{"7" * 50}"'),
+        (JsonSchema({"type": "string", "pattern": r"^\d{50}$"}), f'"{"7" * 50}"'),
+        (JsonSchema(INTEGER), str(2**64)),
+        (Gbnf("root ::= [0-9]+"), "7" * 50),
+    ],
+)
+def test_other_digits_go_on(grammar, text):
+    assert accepts(grammar, text)
