@@ -4,7 +4,7 @@ TEST_CACHE := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/stopwhen-tests
 LLAMA := $(shell grep -o 'llama-cpp-python==[0-9.]*' pyproject.toml)
 
 .PHONY: serve test lint bench test-llama-server test-transformers test-vllm test-triton
-.PHONY: test-playground test-clients test-install test-all
+.PHONY: test-playground test-clients test-install test-trained test-all
 
 serve: .venv/installed
 	$(BIN)/stopwhen serve $(ARGS)
@@ -24,7 +24,7 @@ bench: .venv/with-test .venv/with-bench
 # The suites run one at a time, since each wants the cores, and a failure does not stop the rest.
 test-all:
 	$(MAKE) --jobs=1 --keep-going test test-llama-server test-transformers test-vllm test-triton \
-		test-playground test-clients test-install
+		test-playground test-clients test-install test-trained
 
 test-llama-server: .venv/with-test
 	$(BIN)/python -m benchmarks.servers
@@ -32,6 +32,10 @@ test-llama-server: .venv/with-test
 
 test-transformers: .venv/with-test .venv/with-transformers
 	$(BIN)/pytest -m transformers $(ARGS)
+
+# Downloads 7 GB of weights, and keeps them as 3.7 GB of GGUF files.
+test-trained: .venv/with-test .venv/with-transformers .venv/with-trained-test
+	$(BIN)/pytest -m trained $(ARGS)
 
 # Needs `chromium` on the PATH, or CHROMIUM set to a browser of that kind.
 test-playground: .venv/with-test .venv/with-playground-test

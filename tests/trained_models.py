@@ -26,8 +26,3 @@ def gguf_of(repository):
         subprocess.run(command, check=True)
         partial.rename(path)
     return str(path)
-
-
-if __name__ == "__main__":
-    for each in (CALLS_TOOLS, THINKS):
-        print(gguf_of(each))

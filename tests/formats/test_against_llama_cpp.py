@@ -10,7 +10,7 @@ from tests.formats.upstream_cases import cases
 #: How many of a template's cases are read otherwise here.
 DIFFERENCES = {
     # Its calls are refused.
-    "MiniMax-M3": 10,
+    "MiniMax-M3": 14,
     # They do not render an ordinary chat.
     "fireworks-ai-llama-3-firefunction-v2": 2,
     "google-translategemma-4b-it": 1,

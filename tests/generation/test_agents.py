@@ -157,7 +157,7 @@ def test_what_is_in_doubt_when_tokens_run_out_is_not_lost():
 
 
 @pytest.mark.parametrize("lead", ["", "Sure.\n", "Sure. ", "<think>a</think>"])
-@pytest.mark.parametrize("header", [CALL[:46], '<tool_call>{"name":"weather","arguments":'])
+@pytest.mark.parametrize("header", [CALL[:45], '<tool_call>{"name":"weather","arguments":'])
 def test_a_start_that_ends_inside_the_arguments_is_resumed(lead, header):
     with scripted('lo"}}\n</tool_call>', template=real(QWEN3)) as (llm, engine):
         reply = llm.chat("Hi", tools=TOOLS, start=lead + header + '{"city":"Os')

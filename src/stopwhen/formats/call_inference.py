@@ -184,7 +184,7 @@ def _with_index(second: str, third: str) -> str:
 
 
 def _lapses(opening: str, marker: str) -> tuple[str, ...]:
-    """Bare JSON may echo the `type` of a tool's definition. Of two tags, the outer may be missed."""
+    """Bare JSON may echo the `type` of a tool's definition. An outer tag may be missed out."""
     if opening.startswith("{"):
         return ('{"type": "function", ' + opening[1:],)
     inner = opening.removeprefix(marker).lstrip()

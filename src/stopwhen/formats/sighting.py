@@ -29,9 +29,7 @@ class Prose:
     def add(self, text: str) -> None:
         *ended, rest = text.split("\n")
         for line in ended:
-            line, self._line = (self._line + line)[:_LINE_START], ""
-            if (fence := _FENCE.match(line)) and fence[1].startswith(self._fence):
-                self._fence = "" if self._fence else fence[1]
+            self._fence, self._line = self._fence_after(self._line + line), ""
         if len(self._line) < _LINE_START:
             self._line += rest
         self._last = text[-1]
@@ -40,11 +38,16 @@ class Prose:
         """Where a marker stands that comes next, after this white space."""
         if not self._last:
             return "first"
-        opens_fence = bool(_FENCE.match(self._line[:_LINE_START]))
-        if "\n" in space:
-            return "doubtful" if bool(self._fence) != opens_fence else "natural"
-        in_a_sentence = space or self._last in _QUOTES_AND_BRACKETS or self._last.isspace()
-        return "doubtful" if self._fence or opens_fence or in_a_sentence else "natural"
+        mid_sentence = space or self._last in _QUOTES_AND_BRACKETS or self._last.isspace()
+        doubtful = self._fence_after(self._line) or (mid_sentence and "\n" not in space)
+        return "doubtful" if doubtful else "natural"
+
+    def _fence_after(self, line: str) -> str:
+        """The code fence that is open after the next line, if any."""
+        fence = _FENCE.match(line[:_LINE_START])
+        if fence and fence[1].startswith(self._fence):
+            return "" if self._fence else fence[1]
+        return self._fence
 
 
 def may_be_mentioned(before: str, following: str, *, final: bool) -> bool | None:

@@ -101,7 +101,7 @@ def alternatives(messages: list[Message], thinking_field: str) -> Iterator[list[
 
 
 def _taking_turns(messages: Sequence[Message]) -> list[Message]:
-    """Begin with the user, and put an empty turn wherever a side would speak twice."""
+    """Begin with the user, and put a blank turn wherever a side would speak twice."""
     turns: list[Message] = []
     last = "assistant"
     for message in messages:
@@ -109,7 +109,7 @@ def _taking_turns(messages: Sequence[Message]) -> list[Message]:
         if role == "user" and turns and turns[-1]["role"] == "user":
             message = _joined([turns.pop(), message])
         elif role == last and (role == "user" or not turns or turns[-1]["role"] != "tool"):
-            turns.append({"role": "assistant" if role == "user" else "user", "content": ""})
+            turns.append({"role": "assistant" if role == "user" else "user", "content": " "})
         turns.append(message)
         # Calls and their results are all part of the way to an answer.
         if role in ("user", "assistant"):

@@ -57,7 +57,8 @@ class Tools:
 
 
 def _outline(schema: Any, root: dict[str, Any]) -> dict[str, Any]:
-    first = next(iter(branches(schema, root)), {"type": "string"})
+    options = (each for each in branches(schema, root) if each["type"] != "null")
+    first = next(options, {"type": "string"})
     inner = {"array": {"items": {}}, "object": {"additionalProperties": {}}}.get(first["type"], {})
     choices = {"enum": first["enum"]} if "enum" in first else {}
     return {"type": first["type"], "description": first.get("description", ""), **inner, **choices}

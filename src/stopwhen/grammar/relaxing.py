@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import json
 from collections.abc import Iterator
@@ -26,22 +27,22 @@ def enforceable(arguments: Arguments) -> Arguments:
 
 @functools.lru_cache(MAX_CACHED_TOOLS)
 def _enforceable(arguments: Arguments, param: str) -> Arguments:
-    text, failure = arguments.schema.text, None
     try:
-        check(arguments)
-        return arguments
-    except RequestError as error:
+        return _checked(arguments)
+    except RequestError:
         if arguments.strict:
             raise
-        failure = error
-    for looser in _looser(json.loads(text)):
-        relaxed = replace(arguments, schema=JsonSchema(looser, param=param))
-        try:
-            check(relaxed)
-            return relaxed
-        except RequestError:
-            continue
-    raise failure
+        for looser in _looser(json.loads(arguments.schema.text)):
+            with contextlib.suppress(RequestError):
+                return _checked(replace(arguments, schema=JsonSchema(looser, param=param)))
+        raise
+
+
+def _checked(arguments: Arguments) -> Arguments:
+    if arguments.tags:  # Tags follow only the keywords that they need, and would miss a bad one.
+        check.__wrapped__(arguments.schema)
+    check.__wrapped__(arguments)
+    return arguments
 
 
 def _looser(root: Schema) -> Iterator[Schema]:
