@@ -9,6 +9,7 @@ from stopwhen.engines.local.sampler import DEFAULTS
 from stopwhen.params.catalogue import schemas
 from stopwhen.params.model import GROUPS
 from stopwhen.params.spellings import ALIASES, BOOKKEEPING, GUIDED, NEUTRAL_ONLY, main_name
+from tests.formats.round_trip import families
 
 ROOT = Path(__file__).parent.parent
 MARK = "<!-- Generated from here on, by `python -m tests.generated_docs`. -->\n"
@@ -65,7 +66,7 @@ def kind(schema):
     return schema.get("type", "rule")
 
 
-PAGES = {"parameters.md": parameters, "limits.md": limits}
+PAGES = {"parameters.md": parameters, "limits.md": limits, "reasoning.md": families}
 
 
 def current(page):

@@ -5,7 +5,6 @@ import itertools
 import re
 
 from stopwhen.errors import RequestError
-from stopwhen.formats.calls import GENERAL
 from stopwhen.formats.markup import MARKER
 from stopwhen.grammar import accepts
 from tests.formats.replies import (
@@ -130,7 +129,7 @@ def families():
     rows = {}
     for name in real_names():
         form = template(name).format
-        if form.calls is GENERAL:
+        if not form.writes_calls:
             continue
         thinking = _code(form.thinking.opener) if form.thinking else "none"
         if form.calls is None or not is_read_back(name):

@@ -1,11 +1,15 @@
 """Markers that are real, and markers that are only mentioned."""
 
+from random import Random
+
 import pytest
 
 from stopwhen.formats import THINK, Splitter, call_parser
 from stopwhen.formats.calls import HERMES
 from stopwhen.formats.limits import MAX_HELD_IN_DOUBT, MAX_MENTIONED_CALLS
-from tests.formats.replies import Turn, object_of, plan, split, text_of, tool
+from tests.formats import round_trip
+from tests.formats.replies import Turn, object_of, pieces, plan, split, text_of, tool
+from tests.formats.round_trip import written
 from tests.generation.templates import QWEN3
 from tests.scripted import cuts
 
@@ -142,3 +146,20 @@ def test_held_text_is_parsed_once_and_only_so_many_mentions_are_held(monkeypatch
     assert split(start, text) == Turn("", text)
     assert max(size for _, size in unread) < 100
     assert len({parser for parser, _ in unread}) == MAX_MENTIONED_CALLS
+
+
+@pytest.mark.parametrize("name", [QWEN3, CODER, LLAMA, OSS, "LFM2.5-8B-A1B", "Kimi-K3", "GLM-4.6"])
+def test_any_jumble_of_markup_is_read_alike_however_it_is_cut(name):
+    start, whole, random = plan(name, tools=round_trip.TOOLS), written(name)[0], Random(name)
+    bits = [whole, "</think>", " </think> a", "`", '"', " ", "\n", "\n```\n", "word", "{"]
+
+    def read(parts):
+        found = pieces(start, parts)
+        arguments = "".join(call.arguments for piece in found for call in piece.calls)
+        return text_of(found, "reasoning"), text_of(found, "answer"), arguments
+
+    for _ in range(60):
+        edges = sorted(random.sample(range(len(whole)), 2))
+        stretches = [whole[: edges[0]], whole[edges[0] :], whole[edges[0] : edges[1]]]
+        text = "".join(random.choices(bits + stretches * 2, k=5))
+        assert read([text]) == read(text), text

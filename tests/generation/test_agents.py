@@ -232,3 +232,13 @@ def test_only_a_strict_tool_is_refused_for_what_cannot_be_enforced(name, odd):
     with pytest.raises(sw.RequestError) as caught:
         plan(name, tools=[tool("f", schema, strict=True)])
     assert caught.value.param == "tools[0].function.parameters"
+
+
+def test_stop_tokens_spare_a_call_where_a_schema_allows_an_answer_too():
+    params = {"tools": TOOLS, "json_schema": {"type": "integer"}, "stop_token_ids": [5]}
+    with reciting(QWEN3, "<think>a</think>\n\n" + CALL) as (llm, engine):
+        assert turn_of(llm.chat("Hi", **params)).calls == CALLED
+    assert not any("stop_token_ids" in each.params for each in engine.requests)
+    with reciting(QWEN3, "<think>a</think>\n\n12") as (llm, engine):
+        assert llm.chat("Hi", **params).text == "12"
+    assert engine.requests[-1].params["stop_token_ids"] == [5]

@@ -80,9 +80,33 @@ def _first_word(found: re.Match[str]) -> str:
     return (found[1] or "") if found.lastindex else ""
 
 
+@lru_cache(128)
+def finder(markers: tuple[str, ...], patterns: tuple[str, ...], *, final: bool) -> re.Pattern[str]:
+    """An expression that finds the next place in a text that may be markup.
+
+    Its group `marker` is one of the markers, exactly, and `begun` is the first part of one that
+    ends an unfinished text. Otherwise it finds the first character of what may be a pattern.
+    """
+    begun = [re.escape(each[:size]) for each in markers for size in range(1, len(each))]
+    starts = (_steps(each.strip())[1:] for each in patterns)
+    options = [
+        f"(?P<marker>{'|'.join(map(re.escape, markers)) or '(?!)'})",
+        rf"(?P<begun>{'(?!)' if final or not begun else '|'.join(begun)})\Z",
+        *(f"{first}(?={_as_far_as_it_goes(rest)})" for first, *rest in starts),
+    ]
+    return re.compile("|".join(options), re.DOTALL)
+
+
 @lru_cache(1024)
 def _compiled(pattern: str) -> tuple[re.Pattern[str], re.Pattern[str]]:
     """An expression for the pattern, and one for any beginning of it that ends the text."""
+    steps = _steps(pattern)
+    partial = _as_far_as_it_goes(steps) + r"\Z"
+    return re.compile("".join(steps), re.DOTALL), re.compile(partial, re.DOTALL)
+
+
+def _steps(pattern: str) -> list[str]:
+    """An expression for each character or slot, and for the white space before a tag or word."""
     body = pattern.rstrip()
     steps: list[str] = []
     for atom in _UNBROKEN.findall(body):
@@ -93,7 +117,8 @@ def _compiled(pattern: str) -> tuple[re.Pattern[str], re.Pattern[str]]:
             steps += _SPACE, *([_SLOTS[atom]] if atom in _SLOTS else map(re.escape, atom))
     if body.endswith(NAME):
         steps.append(f"(?=.)(?!{_NAME_CHARACTER})")
-    for space in map(re.escape, pattern[len(body) :]):
-        steps.append(f"(?:{space}|(?=[^{space}]))")
-    partial = "".join(rf"(?:{step}|\Z)" for step in steps) + r"\Z"
-    return re.compile("".join(steps), re.DOTALL), re.compile(partial, re.DOTALL)
+    return steps + [f"(?:{space}|(?=[^{space}]))" for space in map(re.escape, pattern[len(body) :])]
+
+
+def _as_far_as_it_goes(steps: list[str]) -> str:
+    return "".join(rf"(?:{step}|\Z)" for step in steps)

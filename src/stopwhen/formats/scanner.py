@@ -90,7 +90,7 @@ class ValueScanner:
         pattern = re.compile("|".join(map(re.escape, ends)))
         while True:
             found = pattern.search(self.text, self.at)
-            stop = found.start() if found else min(beginning(self.text, e, self.at) for e in ends)
+            stop = found.start() if found else min(_beginning(self.text, e, self.at) for e in ends)
             take(self.text[self.at : stop])
             self.at = stop
             if found:
@@ -157,7 +157,7 @@ class ValueScanner:
             self.write_escaped(other if other == "'" else "\\" + other)
 
 
-def beginning(text: str, marker: str, start: int = 0) -> int:
+def _beginning(text: str, marker: str, start: int = 0) -> int:
     """Where a part of the marker ends the text, or else the text's length."""
     at = max(start, len(text) - len(marker) + 1)
     while (at := text.find(marker[0], at)) >= 0 and not marker.startswith(text[at:]):

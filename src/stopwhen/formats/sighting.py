@@ -68,7 +68,7 @@ def is_header(tools: Toolset, text: str, standing: Standing, *, final: bool) -> 
     """Whether a call begins the text, as far as its header shows. None asks for more text."""
     form = tools.format
     trusted = bool(form.marker) and standing != "doubtful"
-    sure, unsure = match(_lead_ups(form, standing) if trusted else (), text)
+    sure, unsure = match(_signs(form, standing) if trusted else (), text)
     whole, begun = match(_heads(form) if trusted else form.headers, text)
     if sure or (whole and whole.word in tools.schemas):
         return True
@@ -80,13 +80,18 @@ def is_header(tools: Toolset, text: str, standing: Standing, *, final: bool) -> 
     return len(text.strip()) - len(form.marker) >= (0 if standing == "first" else 1)
 
 
+def lead_ups(form: CallFormat) -> tuple[str, ...]:
+    """The patterns that any call in the middle of a text begins with."""
+    return tuple(each for each in (*_signs(form, "first"), *form.lapses) if each.strip())
+
+
 def _heads(form: CallFormat) -> list[str]:
     """The headers as far as the name, and the punctuation that would otherwise be part of it."""
     joined = re.match("[_.:/-]?", form.middles[0])
     return [each + NAME + (joined[0] if joined else "") for each in form.openings + form.lapses]
 
 
-def _lead_ups(form: CallFormat, standing: Standing) -> list[str]:
+def _signs(form: CallFormat, standing: Standing) -> list[str]:
     """What shows a call without its name: the opening, or JSON that has the arguments first."""
     before, brace, _ = form.openings[0].rpartition("{")
     key = re.search(r'"\w+"(?=:\s*$)', form.middles[0])

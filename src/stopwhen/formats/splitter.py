@@ -2,16 +2,14 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Callable, Sequence
 from typing import Literal, NamedTuple
 
 from stopwhen.formats.call_parser import CallParser
 from stopwhen.formats.calls import CallDelta, Toolset
 from stopwhen.formats.limits import MAX_HELD_IN_DOUBT, MAX_HELD_SPACE, MAX_MENTIONED_CALLS
-from stopwhen.formats.markup import atoms, match
-from stopwhen.formats.scanner import beginning
-from stopwhen.formats.sighting import Prose, Standing, is_header, may_be_mentioned
+from stopwhen.formats.markup import finder, match
+from stopwhen.formats.sighting import Prose, Standing, is_header, lead_ups, may_be_mentioned
 from stopwhen.formats.thinking import NO_FRAME, Frame, Place, Thinking
 
 #: A part of a reply that rules can read.
@@ -20,6 +18,9 @@ _Markup = Literal["markup", "opener", "closer", "header"]
 Kind = Literal["reasoning", "answer", "call", "unchecked call", "call ahead", _Markup]
 #: Why no more text comes: the model has ended, it was cut short, or it will go on from here.
 Ending = Literal["end", "cut", "pause"]
+
+#: A long text is read this much at a time, since each piece copies what is held.
+_STRIDE = 4_096
 
 
 class Piece(NamedTuple):
@@ -116,9 +117,10 @@ class Splitter:
             text = reasoning + text
         if token and self._thinking and text == self._thinking.closer:
             self._closer_tokens.add(self._emitted + len(self._held))
-        self._held += text
-        while self._held and self._state():
-            pass
+        for start in range(0, len(text) or 1, _STRIDE):
+            self._held += text[start : start + _STRIDE]
+            while self._held and self._state():
+                pass
         pieces, self._pieces = self._pieces, []
         return pieces
 
@@ -138,7 +140,7 @@ class Splitter:
 
     def expect_answer(self, *, constrained: bool = False) -> None:
         """Forget what is held, and read on in the answer. All that a grammar writes is answer."""
-        self._held, self._place = "", "answer"
+        self._held, self._place, self._prose = "", "answer", Prose()
         self._state = self._answer if constrained else self._after_thinking
         if constrained:
             self._look_for(None, "")
@@ -162,9 +164,7 @@ class Splitter:
         """Set the markers that can interrupt the text."""
         self._tools, self._answer_closer = tools, answer_closer
         # Where each part is a message, a call can only begin one.
-        form = tools.format if tools and not self._frame.joint else None
-        openings = form.openings + form.lapses if form else ()
-        self._triggers = list({atoms(each.strip())[0] for each in openings if each.strip()})
+        self._triggers = lead_ups(tools.format) if tools and not self._frame.joint else ()
 
     def _take_split(self, reasoning: str, answer: str) -> None:
         assert self._thinking
@@ -242,8 +242,8 @@ class Splitter:
     def _reasoning(self) -> bool:
         assert self._thinking
         closer = self._thinking.closer
-        ends = [closer, *self._frame.openers[:1]]
-        marker = self._text_up_to("reasoning", [*ends, *self._triggers], "\r\n")
+        ends = (closer, *self._frame.openers[:1])
+        marker = self._text_up_to("reasoning", ends, "\r\n")
         if marker in ends[1:]:  # The answer begins, and the closer was forgotten.
             return self._close("")
         if marker != closer:
@@ -281,7 +281,7 @@ class Splitter:
             self._emit("answer", len(self._held))
             return False
         # The white space before a call is markup too, so that no stop on a newline can end it.
-        marker = self._text_up_to("answer", [*filter(None, [closer]), *self._triggers], None)
+        marker = self._text_up_to("answer", (closer,) if closer else (), None)
         if not marker:
             return False
         space = self._held[: self._held.index(marker)]
@@ -292,19 +292,19 @@ class Splitter:
         self._state = self._after_thinking
         return True
 
-    def _text_up_to(self, kind: Kind, markers: list[str], space: str | None) -> str:
-        """Emit the text before the first marker and its white space. Return it, if it is whole."""
-        held = self._held
-        found = re.search("|".join(map(re.escape, markers)), held)
-        end = len(held) if self._ending else min(beginning(held, each) for each in markers)
-        if found and found.start() < end:
-            end = found.start()
-        else:  # Any marker there may be the beginning of a longer one.
-            found = None
-        if found or not self._ending:
+    def _text_up_to(self, kind: Kind, markers: tuple[str, ...], space: str | None) -> str:
+        """Emit the text before the next markup and its white space.
+
+        Returns:
+            One of the markers, or the first character of what may be a call, or else nothing.
+        """
+        held, final = self._held, bool(self._ending)
+        found = finder(markers, self._triggers, final=final).search(held)
+        end = found.start() if found else len(held)
+        if found or not final:
             end = max(len(held[:end].rstrip(space)), end - MAX_HELD_SPACE)
         self._emit(kind, end)
-        return found[0] if found else ""
+        return found[0] if found and not found["begun"] else ""
 
     # Calls.
 
@@ -328,16 +328,16 @@ class Splitter:
         if parser.state == "reading" and fits:
             self._examined, deltas = parser.read(held, self._examined, final=bool(self._ending))
             self._deltas += deltas
-        if parser.state == "reading" and fits:
+        rest = held[self._examined :] if parser.state == "whole" else ""
+        closer = self._thinking.closer if self._thinking and thinks else ""
+        fits &= len(rest) <= MAX_HELD_SPACE + len(closer) and closer.startswith(rest.strip())
+        if fits and parser.state != "malformed":
             if not self._ending:
                 return False
             if self._ending == "pause" and not thinks:
                 return self._begin_calls()
-        elif parser.state == "whole" and fits and self._ending in (None, "end"):
-            rest = held[self._examined :]
-            closer = self._thinking.closer if self._thinking and thinks else ""
-            if len(rest) <= MAX_HELD_SPACE + len(closer) and closer.startswith(rest.strip()):
-                return bool(self._ending) and self._adopt()
+            if self._ending == "end" and parser.state == "whole":
+                return self._adopt()
         self._mentions += 1
         self._emit("reasoning" if thinks else "answer", len(held) - len(held.lstrip()) + 1)
         return self._resume()
@@ -365,11 +365,13 @@ class Splitter:
     def _call_or_answer(self) -> bool:
         assert self._tools
         whole, begun = match(self._tools.format.headers, self._held)
-        if (whole and whole.word in self._tools.schemas) or (begun and self._ending):
+        names = self._tools.schemas
+        broken_off = self._ending and begun and any(name.startswith(begun.word) for name in names)
+        if (whole and whole.word in names) or broken_off:
             self._state = self._calls
             return True
         opened, opening = match(self._frame.openers[:1], self._held)
-        if begun or (opening and not self._ending):
+        if (begun or opening) and not self._ending:
             return False
         self._emit("markup", opened.end if opened else 0)
         self._look_for(None, "")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -44,26 +45,16 @@ class ChatRenderer:
         self._template = template
         self._params = params
         self._tools = tools = tools_of(params)
-        variables = _variables(template, params)
+        self._variables = _variables(template, params)
         self.thinking = _thinking(template, params)
         self.frame = template.format.frame
         self.calls = _calls(engine, template.format, tools) if tools else None
-        self._variables = [variables]
-        if tools and template.format.lists_tools:
-            shown = (tools.for_template(), tools.in_outline())
-            self._variables = [{**variables, "tools": each} for each in shown]
 
     def render(self, messages: list[Message], *, continuing: bool) -> Rendered:
         """Render the chat, in the first form that the template takes."""
         opens = continuing or self._params.get("add_generation_prompt", True)
         template, refusals = self._template, []
-        adapted = self._adapted(plain_messages(messages))
-        attempts = (
-            (variables, each)
-            for variables in self._variables
-            for each in history.alternatives(adapted, template.format.thinking_field)
-        )
-        for variables, each in attempts:
+        for each, variables in self._attempts(self._adapted(plain_messages(messages))):
             try:
                 prompt = template.render(each, add_generation_prompt=opens, variables=variables)
             except RequestError as refusal:
@@ -72,6 +63,13 @@ class ChatRenderer:
                 skips = opens and self._params.get("reasoning_effort") == "none"
                 return self._without_thinking(prompt) if skips else prompt
         raise refusals[0]
+
+    def _attempts(self, messages: list[Message]) -> Iterator[tuple[list[Message], dict[str, Any]]]:
+        form, tools = self._template.format, self._tools
+        for listing in tools.listings() if tools and form.lists_tools else [None]:
+            variables = {**self._variables, "tools": listing} if listing else self._variables
+            for each in history.alternatives(messages, form.thinking_field):
+                yield each, variables
 
     def _adapted(self, messages: list[Message]) -> list[Message]:
         template, form = self._template, self._template.format

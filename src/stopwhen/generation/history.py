@@ -4,11 +4,14 @@ from __future__ import annotations
 
 import json
 from collections.abc import Iterator, Sequence
-from itertools import takewhile
+from itertools import count, takewhile
 
 from stopwhen.formats.calls import fit_id
 from stopwhen.formats.inference import ReplyFormat
 from stopwhen.generation.messages import Message
+
+#: What a result is taken to answer, once its call has been trimmed from the history.
+_UNKNOWN = {"name": "unknown", "arguments": {}}
 
 
 def fit_calls(messages: Sequence[Message], form: ReplyFormat) -> list[Message]:
@@ -18,31 +21,33 @@ def fit_calls(messages: Sequence[Message], form: ReplyFormat) -> list[Message]:
     """
     assert form.calls
     fitted: list[Message] = []
-    known: dict[str, Message] = {}
-    unanswered: list[Message] = []
-    count = 0
+    latest: dict[str, Message] = {}
+    unanswered: dict[str, Message] = {}
+    numbers = count()
     for message in messages:
         if "tool_calls" in message:
-            unanswered = []
-            for call in message["tool_calls"]:
-                given, function = str(call.get("id") or f"call_{count}"), dict(call["function"])
-                if form.arguments_as_text:
-                    function["arguments"] = json.dumps(function["arguments"], ensure_ascii=False)
-                new_id = fit_id(form.calls.ids, given, function["name"], count)
-                known[given] = {**call, "id": new_id, "type": "function", "function": function}
-                unanswered.append(known[given])
-                count += 1
+            calls = [_fit_call(call, next(numbers), form) for call in message["tool_calls"]]
+            unanswered = dict(calls)
+            latest |= unanswered
             text = "" if form.text_hides_calls else message["content"]
-            message = {**message, "content": text, "tool_calls": unanswered.copy()}
+            message = {**message, "content": text, "tool_calls": [call for _, call in calls]}
         elif message["role"] == "tool":
-            given, call = str(message.get("tool_call_id")), next(iter(unanswered), None)
-            if call := known.get(given, call):
-                unanswered = [each for each in unanswered if each is not call]
-                message = {"name": call["function"]["name"], **message, "tool_call_id": call["id"]}
-            else:
-                message = {**message, "tool_call_id": fit_id(form.calls.ids, given, "", count)}
+            given = str(message.get("tool_call_id") or next(iter(unanswered), ""))
+            unanswered.pop(given, None)
+            call = latest.get(given) or _fit_call({"id": given, "function": _UNKNOWN}, 0, form)[1]
+            message = {"name": call["function"]["name"], **message, "tool_call_id": call["id"]}
         fitted.append(message)
     return list(_one_call_a_turn(fitted)) if form.calls.between is None else fitted
+
+
+def _fit_call(call: Message, number: int, form: ReplyFormat) -> tuple[str, Message]:
+    """The id by which the history knows a call, and the call as the template takes it."""
+    assert form.calls
+    given, function = str(call.get("id") or f"call_{number}"), dict(call["function"])
+    if form.arguments_as_text:
+        function["arguments"] = json.dumps(function["arguments"], ensure_ascii=False)
+    new_id = fit_id(form.calls.ids, given, function["name"], number)
+    return given, {**call, "id": new_id, "type": "function", "function": function}
 
 
 def _one_call_a_turn(messages: list[Message]) -> Iterator[Message]:
@@ -68,16 +73,17 @@ def _one_call_a_turn(messages: list[Message]) -> Iterator[Message]:
 def fold_system(messages: Sequence[Message], *, keep_first: bool) -> list[Message]:
     """Make system messages part of the user's turns, apart from any that open the conversation."""
     opening = list(takewhile(lambda each: keep_first and each["role"] == "system", messages))
-    folded = [_joined(opening)] if opening else []
-    joins = False
+    turns = [opening] if opening else []
+    follows_system = False
     for message in messages[len(opening) :]:
         is_system = message["role"] == "system"
         message = {**message, "role": "user"} if is_system else message
-        if (is_system or joins) and folded and folded[-1]["role"] == message["role"] == "user":
-            message = _joined([folded.pop(), message])
-        folded.append(message)
-        joins = is_system
-    return folded
+        if (is_system or follows_system) and _speaks_again(turns, message):
+            turns[-1].append(message)
+        else:
+            turns.append([message])
+        follows_system = is_system
+    return _joined(turns)
 
 
 def alternatives(messages: list[Message], thinking_field: str) -> Iterator[list[Message]]:
@@ -97,25 +103,30 @@ def alternatives(messages: list[Message], thinking_field: str) -> Iterator[list[
         {key: each[key] for key in each.keys() - {"reasoning_content", "reasoning", "thinking"}}
         for each in messages
     ]
-    yield _taking_turns(unthinking)
+    yield _taking_turns(fold_system(unthinking, keep_first=True))
 
 
 def _taking_turns(messages: Sequence[Message]) -> list[Message]:
     """Begin with the user, and put a blank turn wherever a side would speak twice."""
-    turns: list[Message] = []
+    turns: list[list[Message]] = []
     last = "assistant"
     for message in messages:
         role = message["role"]
-        if role == "user" and turns and turns[-1]["role"] == "user":
-            message = _joined([turns.pop(), message])
-        elif role == last and (role == "user" or not turns or turns[-1]["role"] != "tool"):
-            turns.append({"role": "assistant" if role == "user" else "user", "content": " "})
-        turns.append(message)
+        if _speaks_again(turns, message):
+            turns[-1].append(message)
+            continue
+        if role == last:
+            turns.append([{"role": "assistant" if role == "user" else "user", "content": " "}])
+        turns.append([message])
         # Calls and their results are all part of the way to an answer.
         if role in ("user", "assistant"):
             last = "user" if "tool_calls" in message else role
-    return turns
+    return _joined(turns)
 
 
-def _joined(messages: Sequence[Message]) -> Message:
-    return {**messages[0], "content": "\n\n".join(each["content"] for each in messages)}
+def _speaks_again(turns: list[list[Message]], message: Message) -> bool:
+    return bool(turns) and turns[-1][0]["role"] == message["role"] == "user"
+
+
+def _joined(turns: list[list[Message]]) -> list[Message]:
+    return [{**turn[0], "content": "\n\n".join(each["content"] for each in turn)} for turn in turns]

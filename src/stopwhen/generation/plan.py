@@ -154,8 +154,9 @@ def _fit_start(plan: Plan) -> str:
         return start.lstrip().removeprefix(opener).lstrip("\n") if opened else start
     if thinking and plan.place == "reasoning" and thinking.closer in start:
         return start
-    marker = plan.calls.toolset.format.marker if plan.calls else ""
-    is_markup = start.lstrip().startswith((*map(str.strip, frame.openers), *filter(None, [marker])))
+    form = plan.calls.toolset.format if plan.calls else None
+    markup = (*frame.openers, *((form.marker, *form.openings) if form else ()))
+    is_markup = any(start.lstrip().startswith(each.strip()) for each in markup if each)
     if not (is_markup or plan.prompt_text.endswith(frame.opener)):
         start = frame.opener + start
     return thinking.closing + start if thinking and plan.place == "reasoning" else start

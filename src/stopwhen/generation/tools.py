@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -32,36 +32,33 @@ class Tools:
     parallel: bool
     strict: frozenset[str]
 
-    def for_template(self) -> list[dict[str, Any]]:
-        """The definitions with their optional fields filled in, since templates assume them."""
-        usual = {"description": "", "parameters": _NO_ARGUMENTS}
+    def listings(self) -> Iterator[list[dict[str, Any]]]:
+        """The definitions for a template; then in outline, for one that fails on their schemas."""
+        usual = {"description": "", "parameters": _NO_ARGUMENTS}  # Templates assume both.
         filled = []
         for tool in self.offered:
             missing = {name: usual[name] for name in usual if not tool["function"].get(name)}
             filled.append({**tool, "function": {**tool["function"], **missing}})
-        return filled
+        yield filled
+        yield [{**tool, "function": _in_outline(tool["function"])} for tool in filled]
 
-    def in_outline(self) -> list[dict[str, Any]]:
-        """The definitions with one plain type for each parameter, which any template can show."""
-        outlined = self.for_template()
-        for function in (tool["function"] for tool in outlined):
-            root = function["parameters"]
-            named, required, _ = parameters(root)
-            outlines = {key: _outline(each, root) for key, each in named.items()}
-            function["parameters"] = {
-                "type": "object",
-                "properties": outlines,
-                "required": required,
-            }
-        return outlined
+
+def _in_outline(function: dict[str, Any]) -> dict[str, Any]:
+    """A definition with one plain type for each parameter."""
+    root = function["parameters"]
+    named, required, _ = parameters(root)
+    properties = {key: _outline(each, root) for key, each in named.items()}
+    outline = {"type": "object", "properties": properties, "required": required}
+    return {**function, "parameters": outline}
 
 
 def _outline(schema: Any, root: dict[str, Any]) -> dict[str, Any]:
-    options = (each for each in branches(schema, root) if each["type"] != "null")
-    first = next(options, {"type": "string"})
-    inner = {"array": {"items": {}}, "object": {"additionalProperties": {}}}.get(first["type"], {})
-    choices = {"enum": first["enum"]} if "enum" in first else {}
-    return {"type": first["type"], "description": first.get("description", ""), **inner, **choices}
+    kinds = (each["type"] for each in branches(schema, root) if each["type"] != "null")
+    own = schema if isinstance(schema, dict) else {}
+    outline = {"type": next(kinds, "string"), "description": own.get("description", "")}
+    if inner := {"array": "items", "object": "additionalProperties"}.get(outline["type"]):
+        outline[inner] = {}
+    return {**outline, "enum": own["enum"]} if "enum" in own else outline
 
 
 def tools_of(params: Params) -> Tools | None:

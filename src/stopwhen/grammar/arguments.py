@@ -14,11 +14,14 @@ from stopwhen.formats.markup import common_start
 from stopwhen.formats.schemas import Schema, branches, parameters
 from stopwhen.grammar import regex
 from stopwhen.grammar.graph import Either, Lexeme, Node, Series, literal
+from stopwhen.grammar.limits import MAX_GRAMMAR_LENGTH
 from stopwhen.grammar.notation import Notation, any_order
 from stopwhen.grammar.strings import ANY_TEXT, conditions
 
 #: Markup as its characters and the ids of its control tokens.
 Spelt = list[str | int]
+
+_TOO_LARGE = f"a schema that comes to more than MAX_GRAMMAR_LENGTH ({MAX_GRAMMAR_LENGTH})"
 
 #: The keys that a tool does not list.
 _OTHER_KEY = rf"[A-Za-z0-9_][A-Za-z0-9_.-]{{0,{MAX_WORD_LENGTH - 1}}}"
@@ -48,6 +51,7 @@ class Tagged:
         self._root, self._tags = root, tags
         self._spell, self._write = spell, write
         self._param, self._strict = param, strict
+        self._length = 0
         self._notation = Notation(root, param, tags.quote, self._quoted, python_constants=True)
         # A value ends in what all its continuations share, so that a raw string can end there.
         onward, end = tags.separator + tags.opener, tags.end
@@ -74,7 +78,7 @@ class Tagged:
         some = any_order(members, required, self._write(self._onward), other)
         filled = Series([text(tags.lead + tags.opener), some, self._write(self._end)])
         if not self._notation.finish(filled):
-            raise self._refusal("a schema of this size")
+            raise self._refusal(_TOO_LARGE)
         return filled if required else Either([filled, text(tags.empty)])
 
     def _can_write(self, key: str) -> bool:
@@ -86,6 +90,10 @@ class Tagged:
         tags, values = self._tags, list[Node]()
         closer = Either([*map(self._write, self._closers)] or [self._text(tags.closer)])
         options = branches(schema, self._root)
+        # Every use of a reference is written out.
+        self._length += len(json.dumps(options, ensure_ascii=False))
+        if self._length > MAX_GRAMMAR_LENGTH:
+            raise self._refusal(_TOO_LARGE)
         strings = [each for each in options if each["type"] == "string"]
         if tags.raw and not tags.is_typed and any(not self._conditions(each) for each in strings):
             options = strings  # A free string can spell any other value too.
@@ -93,9 +101,7 @@ class Tagged:
             if tags.raw and each["type"] == "string":
                 value = self._up_to(self._conditions(each), self._closers, tags.terminators)
             else:
-                outermost = not tags.raw and each["type"] == "string"
-                inner = self._notation.string(each, outermost) if outermost else None
-                value = Series([inner or self._notation.value(each), closer])
+                value = Series([self._notation.argument(each), closer])
             values.append(Series([self._text(tags.infix(each["type"])), value]))
         return Series([Lexeme(wanted=[key], unwanted=unless), Either(values)])
 

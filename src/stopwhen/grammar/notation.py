@@ -6,6 +6,7 @@ import json
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+from stopwhen.formats.calls import JSON_TYPES
 from stopwhen.formats.scanner import PYTHON_CONSTANTS
 from stopwhen.formats.schemas import Schema, branches
 from stopwhen.grammar import layout, regex
@@ -59,8 +60,11 @@ class Notation(layout.Skeleton):
             return super().value(schema)
         return Either([self._scalar(each) for each in branches(schema, self.root)])
 
-    def string(self, schema: Schema, outermost: bool = False) -> Node:
-        """A string. Templates do not escape the quotes in one that is an argument by itself."""
+    def argument(self, schema: Schema) -> Node:
+        """A value of one type that stands by itself. Templates do not escape its quotes."""
+        return self._string(schema, True) if schema["type"] == "string" else self.value(schema)
+
+    def _string(self, schema: Schema, outermost: bool) -> Node:
         if self._quoted:
             return self._quoted(schema)
         as_json = super().value(schema)
@@ -76,11 +80,21 @@ class Notation(layout.Skeleton):
         return Lexeme(wanted=[self._pattern("|".join(forms))])
 
     def plain(self, schema: Schema) -> Node | None:
-        kind = schema.get("type")
+        kind = schema.get("type", "object" if "properties" in schema else None)
         if kind == "object" and schema.keys() <= _OF_OBJECTS:
             return self._object(schema)
-        if isinstance(kind, list) and {"enum", "const"}.isdisjoint(schema):
-            return self.value({"anyOf": [{**schema, "type": each} for each in kind]})
+        kinds = kind if isinstance(kind, list) else []
+        is_union = kinds and all(each in JSON_TYPES for each in kinds)
+        if is_union and schema.keys() <= _OF_OBJECTS | _OF_ARRAYS:
+            keywords = {"object": _OF_OBJECTS, "array": _OF_ARRAYS}
+            options = [
+                {
+                    **{key: schema[key] for key in keywords.get(each, ()) if key in schema},
+                    "type": each,
+                }
+                for each in dict.fromkeys(kinds)
+            ]
+            return self.value({"anyOf": options})
         if kind == "array" and schema.keys() <= _OF_ARRAYS:
             schema = {"items": {}, **schema}
         return super().plain(schema)
@@ -126,7 +140,7 @@ class Notation(layout.Skeleton):
 
     def _scalar(self, schema: Schema) -> Node:
         if schema["type"] == "string":
-            return self.string(schema)
+            return self._string(schema, False)
         values = schema.get("enum", {"boolean": [True, False], "null": [None]}.get(schema["type"]))
         pythonic = [literal(repr(each)) for each in values or () if repr(each) in self._constants]
         return Either([super().value(schema), *pythonic])
