@@ -1,6 +1,7 @@
 """Ordinary agent traffic, on the real templates."""
 
 import json
+import re
 
 import pytest
 
@@ -242,3 +243,31 @@ def test_stop_tokens_spare_a_call_where_a_schema_allows_an_answer_too():
     with reciting(QWEN3, "<think>a</think>\n\n12") as (llm, engine):
         assert llm.chat("Hi", **params).text == "12"
     assert engine.requests[-1].params["stop_token_ids"] == [5]
+
+
+def test_a_result_names_its_call_as_kimi_does():
+    history = [say("user", "Hi"), calling("{}", "{}"), result(1, "Cold."), result(0, "Hot.")]
+    prompt = plan("moonshotai-Kimi-K2", history, tools=TOOLS).prompt.text
+    assert re.findall(r"functions\.weather:(\d)", prompt) == ["0", "1", "1", "0"]
+
+
+@pytest.mark.parametrize(
+    ("instructions", "calls"),
+    [
+        # It writes no calls, as SmolLM3's does not.
+        ('Call with <tool_call>{"name": ...}</tool_call>', ""),
+        # It wants the arguments as text, as DeepSeek's first ones did.
+        (
+            "",
+            "{% for call in message.tool_calls or [] %}<tool_call>\n"
+            '{"name": "{{ call.function.name }}", "arguments": {{ "" + call.function.arguments }}}\n'
+            "</tool_call>{% endfor %}",
+        ),
+    ],
+)
+def test_a_history_has_its_calls_on_older_templates(instructions, calls):
+    source = CHATML.replace("+ '<|im_end|>\\n' }}", "}}" + calls + "<|im_end|>")
+    history = [say("user", "Hi"), calling('{"city": "Oslo"}'), result(0, "Cold.")]
+    with scripted(CALL, template="{{ tools }}" + instructions + source) as (llm, engine):
+        assert turn_of(llm.chat(history, tools=TOOLS)).calls == CALLED
+    assert CALL in engine.requests[0].prompt.text

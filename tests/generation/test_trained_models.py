@@ -6,6 +6,7 @@ import pytest
 
 import stopwhen as sw
 from tests.formats.replies import object_of
+from tests.generation.templates import real
 from tests.trained_models import CALLS_TOOLS, THINKS, gguf_of
 
 pytestmark = [pytest.mark.trained, pytest.mark.timeout(1800)]
@@ -97,4 +98,14 @@ def test_a_call_follows_the_thinking(smollm3):
         "What is the weather in Oslo?", tools=[WEATHER], thinking_budget=16, **GREEDY
     )
     assert reply.reasoning
+    assert [json.loads(call.arguments) for call in reply.tool_calls] == [{"city": "Oslo"}]
+
+
+@pytest.mark.parametrize("name", ["Qwen3-Coder", "GLM-4.6", "openai-gpt-oss-120b"])
+def test_a_forced_call_in_another_familys_format_fits_its_tool(name):
+    schema = object_of("city", city={"type": "string", "pattern": "^[A-Z][a-z]{3}$"})
+    settings = {"tool_choice": "required", "parallel_tool_calls": False, "reasoning_effort": "none"}
+    with sw.LLM(gguf_of(CALLS_TOOLS), chat_template=real(name), context=1024, parallel=1) as llm:
+        tools = [function("get_weather", "The weather in a city.", schema)]
+        reply = llm.chat("What is the weather in Oslo?", tools=tools, **settings, **GREEDY)
     assert [json.loads(call.arguments) for call in reply.tool_calls] == [{"city": "Oslo"}]

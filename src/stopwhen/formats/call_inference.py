@@ -89,7 +89,10 @@ class _Inference:
         # Where the prompt has opened the first call, one after text opens as a second would.
         later = [between] if between and not (opening or self._frame.joint) else []
         form = CallFormat(marker, (opening, *later), (middle,), between, closing, ending, tags)
-        return replace(form, ids=self._probe.ids, lapses=_lapses(opening, marker))
+        # Kimi's header is the id by which a result names its call.
+        is_id = f"functions.{NAME}:{INDEX}" in form.headers[0]
+        ids = "name and index" if is_id else self._probe.ids
+        return replace(form, ids=ids, lapses=_lapses(opening, marker))
 
     def _with_slots(self, text: str) -> str:
         for index, name in enumerate(NAMES):

@@ -62,7 +62,7 @@ class CallParser(ValueScanner):
             if name not in self._tools.schemas:
                 raise Malformed
             self._send_arguments()
-            self._deltas.append(CallDelta(self.index, id=form.new_id(name, self.index), name=name))
+            self._deltas.append(CallDelta(self.index, id=form.new_id(), name=name))
             self.index += 1
             yield from self._tagged(name, form.tags) if form.tags else self.value('"')
             found = yield from self._markup([*onward, form.closing])

@@ -128,9 +128,10 @@ class CallFormat:
         pattern = header.pattern if header.pattern.startswith(self.openings) else self.headers[0]
         return pattern.replace(NAME, header.word) + text[header.end :]
 
-    def new_id(self, name: str, index: int) -> str:
-        """An id that the template will take back on the next turn."""
-        return fit_id(self.ids, f"call_{secrets.token_hex(12)}", name, index)
+    def new_id(self) -> str:
+        """A unique id. Kimi's are not unique, so those are made only for its template."""
+        unique = f"call_{secrets.token_hex(12)}"
+        return fit_id(self.ids, unique, "", 0) if self.ids == "nine characters" else unique
 
 
 def fit_id(shape: IdShape, given: str, name: str, index: int) -> str:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Iterator, Sequence
-from itertools import count, takewhile
+from itertools import takewhile
 
 from stopwhen.formats.calls import fit_id
 from stopwhen.formats.inference import ReplyFormat
@@ -23,10 +23,9 @@ def fit_calls(messages: Sequence[Message], form: ReplyFormat) -> list[Message]:
     fitted: list[Message] = []
     latest: dict[str, Message] = {}
     unanswered: dict[str, Message] = {}
-    numbers = count()
     for message in messages:
         if "tool_calls" in message:
-            calls = [_fit_call(call, next(numbers), form) for call in message["tool_calls"]]
+            calls = [_fit_call(call, at, form) for at, call in enumerate(message["tool_calls"])]
             unanswered = dict(calls)
             latest |= unanswered
             text = "" if form.text_hides_calls else message["content"]
