@@ -32,8 +32,9 @@ THOUGHT, TEXT = "First I think.\nThen I act.", "Let me do that."
 #: What ends a turn, which an engine does not pass on.
 END_OF_TURN = re.compile(
     r"</s>|<sep>|\[e~\[|</assistant>|<seed:eos>|<SPECIAL_12>|<end_of_sentence>|<｜(end▁of|hy_eos)"
-    r"|<\|(ifm\|)?(im_end|eo[mt]_id|eot|calls?|end_of_(text|msg)|role_end|message_sep"
-    r"|(END|START)_OF_TURN_TOKEN|content_model_end_sampling)\|>|<\|tool_response>|\n<\|end\|>"
+    r"|<\|(ifm\|)?(im_end|eo[mt]_id|eot|calls?|return|end_of_(text|msg)|role_end|message_sep"
+    r"|(END|START)_OF_TURN_TOKEN|content_model_end_sampling)\|>|<\|tool_response>|<turn\|>"
+    r"|\n<\|end\|>"
 )
 
 
@@ -49,7 +50,7 @@ def calls_for(name):
     ]
 
 
-def _rendering(name, reasoning, text, calls):
+def rendering(name, reasoning, text, calls):
     """What the template writes after its generation prompt, or nothing if it refuses."""
     message = {"role": "assistant", "content": text, "reasoning_content": reasoning}
     message["tool_calls"] = [
@@ -57,7 +58,8 @@ def _rendering(name, reasoning, text, calls):
         for at, (called, arguments) in enumerate(calls)
     ]
     try:
-        whole = plan(name, [QUESTION, message], tools=TOOLS, add_generation_prompt=False)
+        settings = {"add_generation_prompt": False, "continue_final_message": False}
+        whole = plan(name, [QUESTION, message], tools=TOOLS, **settings)
     except RequestError:
         return ""
     turn, prompt = (
@@ -86,7 +88,7 @@ def written(name):
     calls = calls_for(name)[: 1 if form.calls.between is None else 2]
     thought = THOUGHT if thinking and start.place != "answer" else ""
     for has_thought, has_text in itertools.product((True, False), repeat=2):
-        text = _rendering(name, thought * has_thought, TEXT * has_text, calls)
+        text = rendering(name, thought * has_thought, TEXT * has_text, calls)
         head = text.partition(calls[0][0])[0]
         shown = (thought * has_thought in head) and (TEXT * has_text in text)
         # gpt-oss's template would write the text as thinking, and Nemotron's as a turn of its own.

@@ -20,7 +20,7 @@ from tests.formats.replies import (
     tool,
     turn_of,
 )
-from tests.formats.round_trip import TOOLS, with_calls, written
+from tests.formats.round_trip import TEXT, THOUGHT, TOOLS, with_calls, written
 from tests.generation.templates import real_names
 from tests.grammar.vocabularies import Toy, generate, random_model
 
@@ -49,6 +49,18 @@ def test_a_turn_comes_back_wherever_it_is_cut(name):
     text, turn = written(name)
     assert split(plan(name, tools=TOOLS), [text]) == turn, text
     assert round_trip.differing_cuts(name) == []
+
+
+@each_template
+def test_so_does_a_turn_without_calls(name):
+    start = plan(name, tools=TOOLS)
+    text = round_trip.rendering(name, written(name)[1].reasoning, TEXT, [])
+    if end := round_trip.END_OF_TURN.search(text, text.index(TEXT)):
+        text = text[: end.start()]
+    if THOUGHT not in text and start.place == "reasoning":
+        text = THOUGHT + start.thinking.closing + text[text.index(TEXT) :]
+    reasoning, answer, calls = split(start, text)
+    assert (reasoning, answer.strip(), calls) == (THOUGHT * (THOUGHT in text), TEXT, [])
 
 
 @each_template

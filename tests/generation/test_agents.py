@@ -89,7 +89,7 @@ def test_text_parts_are_kept_apart():
     [
         (QWEN3, "assistant\n<think>\n\n</think>\n\n"),
         (R1, "</think>\n\n"),
-        (OSS, ANALYSIS + NEXT),
+        (OSS, ANALYSIS + NEXT + FINAL),
         (GEMMA2, "model\n"),
     ],
 )
@@ -260,7 +260,8 @@ def test_a_result_names_its_call_as_kimi_does():
         (
             "",
             "{% for call in message.tool_calls or [] %}<tool_call>\n"
-            '{"name": "{{ call.function.name }}", "arguments": {{ "" + call.function.arguments }}}\n'
+            '{"name": "{{ call.function.name }}", '
+            '"arguments": {{ "" + call.function.arguments }}}\n'
             "</tool_call>{% endfor %}",
         ),
     ],
@@ -271,3 +272,11 @@ def test_a_history_has_its_calls_on_older_templates(instructions, calls):
     with scripted(CALL, template="{{ tools }}" + instructions + source) as (llm, engine):
         assert turn_of(llm.chat(history, tools=TOOLS)).calls == CALLED
     assert CALL in engine.requests[0].prompt.text
+
+
+def test_logprobs_cover_a_call_whose_tokens_span_its_markup():
+    tokens = [CALL[at : at + 5] for at in range(0, len(CALL), 5)]
+    with scripted(tokens, template=real("Qwen-Qwen2.5-7B-Instruct")) as (llm, _):
+        reply = llm.chat("Hi", tools=TOOLS, tool_choice="required", logprobs=True)
+    assert turn_of(reply).calls == CALLED
+    assert [each.token for each in reply.choices[0].logprobs] == tokens

@@ -103,7 +103,7 @@ def test_a_call_follows_the_thinking(smollm3):
 
 @pytest.mark.parametrize("name", ["Qwen3-Coder", "GLM-4.6", "openai-gpt-oss-120b"])
 def test_a_forced_call_in_another_familys_format_fits_its_tool(name):
-    schema = object_of("city", city={"type": "string", "pattern": "^[A-Z][a-z]{3}$"})
+    schema = object_of("city", city={"enum": ["Cairo", "Oslo", "Lima"]})
     settings = {"tool_choice": "required", "parallel_tool_calls": False, "reasoning_effort": "none"}
     with sw.LLM(gguf_of(CALLS_TOOLS), chat_template=real(name), context=1024, parallel=1) as llm:
         tools = [function("get_weather", "The weather in a city.", schema)]

@@ -10,7 +10,7 @@ import pytest
 from stopwhen.grammar import Arguments, Gbnf, JsonSchema
 from stopwhen.grammar.limits import MAX_DIGITS, MAX_UNORDERED_KEYS
 from tests.formats.replies import object_of, template
-from tests.grammar.vocabularies import BYTES, accepts, generate, random_model, real
+from tests.grammar.vocabularies import BYTES, Toy, accepts, follows, generate, random_model, real
 
 INTEGER = {"type": "integer"}
 LINES = object_of("path", end=INTEGER, start=INTEGER, path=INTEGER)
@@ -80,6 +80,18 @@ def test_a_raw_string_meets_its_schema(schema, good, bad):
     grammar = Arguments(JsonSchema(object_of("s", s={"type": "string", **schema})), tags())
     for text in good + bad:
         assert accepts(grammar, tagged([("s", text)]), real("qwen2")) == (text in good), text
+
+
+@pytest.mark.parametrize("text", ["", "a", "</arg_value> "])
+def test_a_raw_string_ends_in_a_control_token(text):
+    markers = [b"<arg_key>", b"</arg_key>", b"<arg_value>", b"</arg_value>", b"</tool_call>"]
+    vocabulary = Toy(controls=[b"<|end|>", b"<|stop|>", *markers])
+    schema = JsonSchema(object_of("s", s={"type": "string"}))
+    constraint = vocabulary.compiler.constrain(
+        Arguments(schema, template("GLM-4.7-Flash").format.calls.tags)
+    )
+    pieces = [markers[0], b"s", *markers[1:3], *(each.encode() for each in text), *markers[3:]]
+    assert follows(constraint, [vocabulary.ids[each] for each in pieces])
 
 
 def loves_digits(_):

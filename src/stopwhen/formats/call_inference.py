@@ -27,7 +27,7 @@ _LONGEST_ENDING = 4
 
 
 class _NotUnderstood(Exception):
-    pass
+    """A rendering is not of the shape that was looked for."""
 
 
 def infer_calls(probe: Probe, thinking: Thinking | None, frame: Frame) -> CallFormat | None:
@@ -39,6 +39,8 @@ def infer_calls(probe: Probe, thinking: Thinking | None, frame: Frame) -> CallFo
 
 
 class _Inference:
+    """The renderings of one probe, compared."""
+
     def __init__(self, probe: Probe, thinking: Thinking | None, frame: Frame) -> None:
         self._probe = probe
         self._frame = frame
@@ -106,10 +108,9 @@ class _Inference:
         end_of_turn = self._probe.turn(content=ANSWER)[1].partition(ANSWER)[2]
         closing = tail.removesuffix(common_suffix(tail, end_of_turn).lstrip()).rstrip()
         last = "".join(atoms(closing)[-1:])
+        # Calls may have an end-of-turn token of their own.
         if closing == tail.rstrip() and MARKER.fullmatch(last) and last not in between:
-            closing = closing.removesuffix(
-                last
-            ).rstrip()  # Calls may have an end token of their own.
+            closing = closing.removesuffix(last).rstrip()
         return closing, "".join(atoms(tail[len(closing) :])[:_LONGEST_ENDING])
 
     def _tags(self) -> tuple[Tags, str]:
@@ -139,7 +140,7 @@ class _Inference:
         if raw and odd in self._text({KEYS[0]: odd}):
             before, after = self._around(odd, tail.removeprefix(closer))
             tags = tags._replace(wrapper=(before[len(string_infix) :], after.removesuffix(closer)))
-        if not (quote and end and empty and all(infixes)):
+        if not (quote and end and empty and all(map(str.strip, infixes))):
             raise _NotUnderstood
         return tags, lead + opener + KEYS[0] + infix + first + closer + end
 

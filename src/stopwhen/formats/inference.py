@@ -11,7 +11,7 @@ from stopwhen.formats import harmony
 from stopwhen.formats.call_inference import infer_calls
 from stopwhen.formats.calls import GENERAL, HERMES, CallFormat, IdShape
 from stopwhen.formats.markup import MARKER, atoms
-from stopwhen.formats.probe import ANSWER, KEYS, NAMES, THOUGHT, Probe, Render
+from stopwhen.formats.probe import ANSWER, KEYS, NAMES, QUESTION, THOUGHT, Probe, Render
 from stopwhen.formats.thinking import NO_FRAME, Frame, Thinking, thinking_of
 
 #: Where templates look for the thinking in an assistant's message.
@@ -80,7 +80,7 @@ def _written_thinking(probe: Probe) -> tuple[str, Thinking | None]:
 
 def _opened_by_prompt(probe: Probe, shared: str) -> str:
     """The words or the marker with which the generation prompt opens the thinking, if it does."""
-    surplus = probe.prompt.rpartition(shared)[2].strip()
+    surplus = probe.prompt.partition(QUESTION)[2].removeprefix(shared).strip()
     last = "".join(atoms(shared.rstrip())[-1:])
     return next((each for each in (last, surplus) if re.search("(?i)think|reason", each)), "")
 

@@ -92,7 +92,8 @@ class ChatRenderer:
         if not thinking or place == "answer":
             return prompt
         opener = thinking.opener if place == "opening" else ""
-        return replace(prompt, text=prompt.text + opener + thinking.closing)
+        header = "" if self.calls else self.frame.opener
+        return replace(prompt, text=prompt.text + opener + thinking.closing + header)
 
 
 def _variables(template: ChatTemplate, params: Params) -> dict[str, Any]:

@@ -173,9 +173,8 @@ class ChoiceMachine:
         safe_to, later = self._reader.safe_offset, ""
         token_ids, logprobs = self.transcript.take(safe_to)
         # A chunk's logprobs describe its text, so with them text is sent in whole tokens.
-        if self._plan.alternatives is not None and (
-            extra := safe_to - self.transcript.boundary(safe_to)
-        ):
+        in_tokens = self._plan.alternatives is not None and part in _TEXTS
+        if in_tokens and (extra := safe_to - self.transcript.boundary(safe_to)):
             unsent[part], later = unsent[part][:-extra], unsent[part][-extra:]
         chunk = Chunk(
             self._index,

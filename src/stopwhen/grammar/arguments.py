@@ -12,7 +12,7 @@ from stopwhen.formats.calls import Tags
 from stopwhen.formats.limits import MAX_WORD_LENGTH
 from stopwhen.formats.markup import common_start
 from stopwhen.formats.schemas import Schema, branches, parameters
-from stopwhen.grammar import regex
+from stopwhen.grammar import layout, regex
 from stopwhen.grammar.graph import Either, Lexeme, Node, Series, literal
 from stopwhen.grammar.limits import MAX_GRAMMAR_LENGTH
 from stopwhen.grammar.notation import Notation, any_order
@@ -28,7 +28,7 @@ _OTHER_KEY = rf"[A-Za-z0-9_][A-Za-z0-9_.-]{{0,{MAX_WORD_LENGTH - 1}}}"
 
 
 def as_json(root: Schema, param: str) -> Node:
-    return Notation(root, param, '"').whole()
+    return Notation(root, param, '"').build() or layout.loose(root, layout.Habits("", ()))
 
 
 class Tagged:

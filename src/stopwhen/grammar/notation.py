@@ -47,9 +47,6 @@ class Notation(layout.Skeleton):
         self._comma = Series([literal(","), self._gap])
         self._anything: Node | None = None
 
-    def whole(self) -> Node:
-        return self.build() or layout.loose(self.root, layout.Habits("", ()))
-
     def value(self, schema: Any) -> Node:
         if schema is True or (isinstance(schema, dict) and ASSERTIONS.isdisjoint(schema)):
             if not self._anything:
@@ -86,14 +83,7 @@ class Notation(layout.Skeleton):
         kinds = kind if isinstance(kind, list) else []
         is_union = kinds and all(each in JSON_TYPES for each in kinds)
         if is_union and schema.keys() <= _OF_OBJECTS | _OF_ARRAYS:
-            keywords = {"object": _OF_OBJECTS, "array": _OF_ARRAYS}
-            options = [
-                {
-                    **{key: schema[key] for key in keywords.get(each, ()) if key in schema},
-                    "type": each,
-                }
-                for each in dict.fromkeys(kinds)
-            ]
+            options = [_as_type(schema, each) for each in dict.fromkeys(kinds)]
             return self.value({"anyOf": options})
         if kind == "array" and schema.keys() <= _OF_ARRAYS:
             schema = {"items": {}, **schema}
@@ -153,6 +143,11 @@ class Notation(layout.Skeleton):
 
     def _pattern(self, pattern: str) -> Node:
         return regex.parse(pattern, self._param)
+
+
+def _as_type(schema: Schema, kind: str) -> Schema:
+    keywords = {"object": _OF_OBJECTS, "array": _OF_ARRAYS}.get(kind, frozenset())
+    return {**{key: value for key, value in schema.items() if key in keywords}, "type": kind}
 
 
 def any_order(
