@@ -163,3 +163,10 @@ def test_any_jumble_of_markup_is_read_alike_however_it_is_cut(name):
         stretches = [whole[: edges[0]], whole[edges[0] :], whole[edges[0] : edges[1]]]
         text = "".join(random.choices(bits + stretches * 2, k=5))
         assert read([text]) == read(text), text
+
+
+def test_a_long_string_streams_though_it_could_have_been_null():
+    start = plan(CODER, tools=[tool("f", object_of(a={"type": ["string", "null"]}))])
+    splitter = Splitter(None, "answer", start.calls.toolset, constrains=False)
+    found = splitter.feed("<tool_call>\n<function=f>\n<parameter=a>\n" + "x" * 200)
+    assert "".join(call.arguments for p in found for call in p.calls) == '{"a": "' + "x" * 200

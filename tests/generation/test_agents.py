@@ -65,7 +65,7 @@ def test_every_template_shows_all_of_an_untidy_history(name):
 
 
 def test_arguments_that_were_cut_anywhere_are_closed():
-    whole = '{"city": "Pa\\u00e9\\"r", "days": [1, 2.5, {"on": true}], "more": null}'
+    whole = '{"city": "Pa\\ud83e\\udd8a\\"r", "days": [1, 2.5, {"on": true}], "more": null}'
     for end in range(len(whole)):
         history = [say("user", "Hi"), calling(whole[:end]), result(0, "Bad.")]
         shown = plan(QWEN3, history, tools=TOOLS).prompt.text.rpartition('"arguments": ')[2]

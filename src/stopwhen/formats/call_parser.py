@@ -8,6 +8,7 @@ from collections.abc import Generator, Sequence
 from typing import TypeAlias, TypeVar
 
 from stopwhen.formats.calls import CallDelta, Tags, Toolset
+from stopwhen.formats.limits import MAX_WORD_LENGTH
 from stopwhen.formats.markup import KEY, NAME, Match, atoms, match
 from stopwhen.formats.scanner import Malformed, ValueScanner
 from stopwhen.formats.schemas import branches, parameters, type_of
@@ -100,7 +101,7 @@ class CallParser(ValueScanner):
         """Read a string that has no quotes, unless it spells a value of one of the other kinds."""
         opener, closer = tags.wrapper
         wrapped = bool(opener) and (yield from self.skip(opener))
-        if other_kinds and not wrapped:
+        if other_kinds and not wrapped and (yield from self._may_be(other_kinds, tags)):
             parts: list[str] = []
             yield from self.until(tags.terminators, parts.append)
             self.output.append(_typed("".join(parts), other_kinds, tags.quote))
@@ -112,6 +113,17 @@ class CallParser(ValueScanner):
         if wrapped:
             yield from self.skip(closer)
 
+    def _may_be(self, kinds: set[str], tags: Tags) -> _Parsing[bool]:
+        """Whether a raw value may be of one of the kinds. A long text is no scalar."""
+        while kinds.isdisjoint(("array", "object")):
+            ahead = self.text[self.at : self.at + MAX_WORD_LENGTH]
+            if any(each in ahead for each in tags.terminators):
+                break
+            if self.final or len(ahead) == MAX_WORD_LENGTH:
+                return False
+            yield
+        return True
+
     def _markup(self, *choices: Sequence[str]) -> _Parsing[Match]:
         """Read a pattern from the first of the lists that has one which fits."""
         for patterns in choices:
@@ -122,10 +134,9 @@ class CallParser(ValueScanner):
     def _optional(self, patterns: Sequence[str]) -> _Parsing[Match | None]:
         while True:
             whole, begun = match(patterns, self.text, self.at)
-            if not begun or (
-                self.final and not self.text[whole.end if whole else self.at :].strip()
-            ):
-                self.at = whole.end if whole else self.at
+            end = whole.end if whole else self.at
+            if not begun or (self.final and not self.text[end:].strip()):
+                self.at = end
                 return whole
             yield
 

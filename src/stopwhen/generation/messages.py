@@ -20,6 +20,7 @@ _ROLES = ("system", "developer", "user", "assistant", "tool")
 _JSON_PART = re.compile(
     r"""(?P<text>"[^"\\]*(?:(?:\\u[0-9a-fA-F]{4}|\\[^u])[^"\\]*)*)(?P<end>")?|[\[\]{},]"""
 )
+_HALF_A_PAIR = re.compile(r"\\u[dD][89abAB][0-9a-fA-F]{2}\Z")
 
 
 def check_messages(given: object) -> list[Message]:
@@ -61,7 +62,8 @@ def split_prefill(messages: list[Message], params: Params) -> tuple[list[Message
         raise RequestError(fault, param="add_generation_prompt")
     if not possible or asked is False or params.get("add_generation_prompt"):
         return messages, None
-    return messages[:-1], _plain(last, f"messages[{len(messages) - 1}]")
+    # The parts of a prefill are one stretch of the model's text.
+    return messages[:-1], _plain(last, f"messages[{len(messages) - 1}]", between_parts="")
 
 
 def plain_messages(messages: Sequence[Message]) -> list[Message]:
@@ -69,13 +71,13 @@ def plain_messages(messages: Sequence[Message]) -> list[Message]:
     return [_plain(message, f"messages[{index}]") for index, message in enumerate(messages)]
 
 
-def _plain(message: Message, where: str) -> Message:
+def _plain(message: Message, where: str, between_parts: str = "\n") -> Message:
     plain = {key: value for key, value in message.items() if value is not None and value != []}
-    plain["content"] = _text(message.get("content") or "", f"{where}.content")
+    plain["content"] = _text(message.get("content") or "", f"{where}.content", between_parts)
     if plain["role"] == "developer":
         plain["role"] = "system"
     if thinking := plain.get("reasoning_content") or plain.get("reasoning"):
-        plain["reasoning_content"] = _text(thinking, f"{where}.reasoning_content")
+        plain["reasoning_content"] = _text(thinking, f"{where}.reasoning_content", between_parts)
     if "tool_calls" in plain:
         try:
             plain["tool_calls"] = [_call(call) for call in plain["tool_calls"]]
@@ -85,7 +87,7 @@ def _plain(message: Message, where: str) -> Message:
     return plain
 
 
-def _text(content: object, where: str) -> str:
+def _text(content: object, where: str, between_parts: str) -> str:
     if isinstance(content, str):
         return content
     texts = []
@@ -95,7 +97,7 @@ def _text(content: object, where: str) -> str:
                 texts.append(text)
             case _:
                 raise RequestError("only text parts are supported", param=f"{where}[{index}]")
-    return "\n".join(texts)
+    return between_parts.join(texts)
 
 
 def _call(call: Mapping[str, Any]) -> Mapping[str, Any]:
@@ -124,7 +126,7 @@ def _completions(text: str) -> Iterator[str]:
     last_member = 0
     for part in _JSON_PART.finditer(text):
         if part["text"] and not part["end"]:
-            text = text[: part.end()] + '"'
+            text = _HALF_A_PAIR.sub("", text[: part.end()]) + '"'
             break
         if part[0] in ("[", "{"):
             closers.append("]" if part[0] == "[" else "}")
