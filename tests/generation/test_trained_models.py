@@ -2,6 +2,7 @@
 
 import json
 
+import jsonschema
 import pytest
 
 import stopwhen as sw
@@ -108,4 +109,6 @@ def test_a_forced_call_in_another_familys_format_fits_its_tool(name):
     with sw.LLM(gguf_of(CALLS_TOOLS), chat_template=real(name), context=1024, parallel=1) as llm:
         tools = [function("get_weather", "The weather in a city.", schema)]
         reply = llm.chat("What is the weather in Oslo?", tools=tools, **settings, **GREEDY)
-    assert [json.loads(call.arguments) for call in reply.tool_calls] == [{"city": "Oslo"}]
+    (call,) = reply.tool_calls  # It was not trained on these, so it may well pick the wrong city.
+    jsonschema.validate(json.loads(call.arguments), schema)
+    assert (reply.text, reply.finish_reason) == ("", "tool_calls")
