@@ -110,6 +110,9 @@ class Splitter:
             reasoning: Thinking ahead of `text`, which a server has already told apart.
             token: Whether `text` is exactly one token.
         """
+        if not (self._held or reasoning) and text and (kind := self._plain_kind(text)):
+            self._note(kind, text)
+            return [Piece(kind, text)]
         self._split_by_server |= bool(reasoning and self._thinking)
         if self.supplies_markers:
             self._take_split(reasoning, text)
@@ -160,11 +163,25 @@ class Splitter:
         if self._state in (self._doubtful_call, self._doubtful_closer):
             self._resume()
 
+    def _plain_kind(self, text: str) -> Kind | None:
+        """The kind of a text that only goes on with its part, as nearly every token does."""
+        state = self._state
+        if state == self._answer and self._place == "answer":
+            if not (self._triggers or self._answer_closer):
+                return "answer"
+            return None if self._may_be_markup(text) or text[-1].isspace() else "answer"
+        if state == self._reasoning and not self._split_by_server:
+            return None if self._may_be_markup(text) or text[-1] in "\r\n" else "reasoning"
+        return None
+
     def _look_for(self, tools: Toolset | None, answer_closer: str) -> None:
         """Set the markers that can interrupt the text."""
         self._tools, self._answer_closer = tools, answer_closer
         # Where each part is a message, a call can only begin one.
         self._triggers = lead_ups(tools.format) if tools and not self._frame.joint else ()
+        closer = self._thinking.closer if self._thinking else ""
+        markers = tuple(filter(None, (closer, answer_closer, self._frame.opener)))
+        self._may_be_markup = finder(markers, self._triggers, final=False).search
 
     def _take_split(self, reasoning: str, answer: str) -> None:
         assert self._thinking
@@ -394,8 +411,11 @@ class Splitter:
         if length or calls or kind == "closer":
             text, self._held = self._held[:length], self._held[length:]
             self._pieces.append(Piece(kind, text, calls))
-            self._emitted += length
-            if kind == "reasoning":
-                self._last = (self._last + text)[-3:]
-            elif kind == "answer" and self._triggers:
-                self._prose.add(text)
+            self._note(kind, text)
+
+    def _note(self, kind: Kind, text: str) -> None:
+        self._emitted += len(text)
+        if kind == "reasoning":
+            self._last = (self._last + text)[-3:]
+        elif kind == "answer" and self._triggers:
+            self._prose.add(text)

@@ -5,14 +5,16 @@ docs/architecture.md has a diagram of the phases.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Generator, Iterator, Sequence
 from enum import Enum, auto
 from functools import partial
 from typing import TypeAlias
 
 from stopwhen.engines.protocol import FinishReason, Step
-from stopwhen.formats import CallDelta, Part, Piece, Splitter
+from stopwhen.formats import Part, Piece, Splitter
 from stopwhen.generation.commands import Command, Constrain, GoBack, Insert, Stop
+from stopwhen.generation.output import ChunkBuilder
 from stopwhen.generation.plan import Plan
 from stopwhen.generation.replies import Chunk, ThinkingClosed
 from stopwhen.grammar import Chain, OneOf, accepts
@@ -61,7 +63,8 @@ class ChoiceMachine:
         self.generated = self.thought = 0
         self.retrying: StoppedBy | None = None
         self._plan = plan
-        self._index = index
+        budget = plan.params.get("thinking_budget", -1)
+        self._budget = budget if budget >= 0 else math.inf
         toolset = plan.calls.toolset if plan.calls else None
         self._splitter = Splitter(plan.thinking, plan.place, toolset, plan.frame)
         self._awaits_answer = False  # Whether the answer's own terms have yet to be applied.
@@ -75,8 +78,6 @@ class ChoiceMachine:
         part = self._splitter.part
         if any(piece.kind != "markup" for piece in pieces):
             self.phase = _PHASES[part]
-        self._unsent = texts if plan.returns_start else dict.fromkeys(texts, "")
-        self._unsent_calls: list[CallDelta] = []
         self._called = False
         self._reader = Reader(
             plan.rule,
@@ -87,6 +88,10 @@ class ChoiceMachine:
             returned_start=plan.returns_start,
             offset=sum(len(piece.text) for piece in pieces),
         )
+        if plan.returns_start:
+            self._reader.unsent.update(texts)
+        scored = plan.alternatives is not None
+        self._chunks = ChunkBuilder(index, self._reader, self.transcript, whole_tokens=scored)
 
     @property
     def answer_start(self) -> int | None:
@@ -115,7 +120,7 @@ class ChoiceMachine:
             yield from self._constrain_answer()
         else:
             self._awaits_answer = plan.has_answer_terms
-        if self._over_budget():
+        if self._budget == 0 and self.phase is Phase.THINKING:
             yield from self._close_thinking("budget")
 
     def receive(self, step: Step) -> Iterator[Event]:
@@ -124,19 +129,24 @@ class ChoiceMachine:
         self.generated += step.tokens
         if self._splitter.is_thinking(step.reasoning):
             self.thought += step.tokens
-        commanded = False
-        if not step.is_end_token:
-            commanded = yield from self._read(self._split(step), step)
+        commanded, reader = False, self._reader
+        pieces = [] if step.is_end_token else self._split(step)
+        if len(pieces) == 1 and _PHASES.get(pieces[0].kind) is self.phase and not step.logprobs:
+            # Nearly every step is more of the same, which needs none of the checks in `_read`.
+            yield from reader.read(pieces, step.token_ids or None)
+            commanded = bool(reader.hit) and (yield from self._act())
+        elif not step.is_end_token:
+            commanded = yield from self._read(pieces, step)
         if step.calls and not commanded:
             pieces = [*self._splitter.flush(), Piece("call", "", step.calls)]
             commanded = yield from self._read(pieces, Step())
         if step.finish and not commanded:
             commanded = yield from self._model_ended(step, step.finish)
-        if not commanded and self._over_budget():
+        if not commanded and self.thought >= self._budget and self.phase is Phase.THINKING:
             commanded = yield from self._close_thinking("budget")
         if commanded and self.tokens_left == 0:
             yield from self.cut_short()
-        if self.phase is not Phase.ENDED and (chunk := self._next_chunk()):
+        if not (commanded and self.phase is Phase.ENDED) and (chunk := self._chunks.next()):
             yield chunk
 
     def cut_short(self) -> Iterator[Event]:
@@ -149,10 +159,7 @@ class ChoiceMachine:
 
     def last_chunk(self) -> Chunk:
         """The rest of the reply, and how it ended."""
-        chunk, reader = self._unsent_chunk(), self._reader
-        if reader.hit:
-            self.transcript.truncate(reader.safe_offset)
-        chunk.token_ids, chunk.logprobs = self.transcript.take()
+        chunk, reader = self._chunks.last(), self._reader
         chunk.finish_reason = reader.finish_reason or self._finish
         chunk.stopped_by = reader.stopped_by or self.retrying
         chunk.recoveries = self._recoveries - bool(self.retrying)
@@ -161,41 +168,7 @@ class ChoiceMachine:
 
     def remains(self) -> Chunk:
         """Everything that has not been sent, safe or not, for the report of a failure."""
-        reader = self._reader
-        if reader.part in _TEXTS:
-            self._gather()[reader.part] += self.transcript.text[reader.safe_offset :][: reader.held]
-        return self._unsent_chunk()
-
-    def _next_chunk(self) -> Chunk | None:
-        unsent, part = self._gather(), self._reader.part
-        if not (unsent["answer"] or unsent["reasoning"] or self._unsent_calls):
-            return None
-        safe_to, later = self._reader.safe_offset, ""
-        token_ids, logprobs = self.transcript.take(safe_to)
-        # A chunk's logprobs describe its text, so with them text is sent in whole tokens.
-        in_tokens = self._plan.alternatives is not None and part in _TEXTS
-        if in_tokens and (extra := safe_to - self.transcript.boundary(safe_to)):
-            unsent[part], later = unsent[part][:-extra], unsent[part][-extra:]
-        chunk = Chunk(
-            self._index,
-            unsent["answer"],
-            unsent["reasoning"],
-            self._unsent_calls,
-            token_ids,
-            logprobs,
-        )
-        self._unsent, self._unsent_calls = {"answer": "", "reasoning": "", part: later}, []
-        has_news = chunk.text or chunk.reasoning or chunk.tool_calls or token_ids or logprobs
-        return chunk if has_news else None
-
-    def _unsent_chunk(self) -> Chunk:
-        unsent = self._gather()
-        return Chunk(self._index, unsent["answer"], unsent["reasoning"], self._unsent_calls)
-
-    def _gather(self) -> dict[Part, str]:
-        self._unsent["answer"] += self._reader.take("answer")
-        self._unsent["reasoning"] += self._reader.take("reasoning")
-        return self._unsent
+        return self._chunks.remains()
 
     # Reading.
 
@@ -223,7 +196,7 @@ class ChoiceMachine:
         yield from reader.read(ahead, token_ids if ahead or turn is None else (), logprobs)
         for piece in ahead:
             if piece.kind == "call" and (reader.part == "tool_call" or not reader.hit):
-                self._unsent_calls += piece.calls
+                self._chunks.calls += piece.calls
                 self._called, self._awaits_answer = True, False
             if piece.kind != "markup":
                 self._follow_reader()
@@ -274,13 +247,9 @@ class ChoiceMachine:
         if reader.hit:
             return (yield from self._act())
         if eos:
-            self._unsent[part] = self._gather()[part].removesuffix(eos)
+            reader.unsent[part] = reader.unsent[part].removesuffix(eos)
             self.transcript.truncate(self.transcript.length - len(eos))
         return (yield from self._stop(reason))
-
-    def _over_budget(self) -> bool:
-        budget = self._plan.params.get("thinking_budget", -1)
-        return self.phase is Phase.THINKING and 0 <= budget <= self.thought
 
     # Commands out. Each returns True, as `_Reading` asks.
 

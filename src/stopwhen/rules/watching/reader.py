@@ -64,6 +64,7 @@ class Reader:
     Attributes:
         part: The part that is being read.
         closed: Whether it has ended.
+        unsent: For each part, the text that has become safe to send and has not been taken.
         hit: The match that ended the reply.
         stopped_by: Its report; or else that of a match which only the beginning of a call settled,
             and which ended the text ahead of the call but not the reply.
@@ -92,7 +93,7 @@ class Reader:
         self._prompt = prompt
         self._returned_start = returned_start
         self._began = time.monotonic()
-        self._safe = dict.fromkeys(get_args(Part), "")
+        self.unsent = dict.fromkeys(get_args(Part), "")
         # Matchers cannot unread, so going back means reading again what is kept.
         self._inputs = [_Input()] if can_recover(rule) else None
         self._replaying: set[tuple[int, int]] | None = None
@@ -177,7 +178,7 @@ class Reader:
     def finish(self) -> Iterator[Query]:
         """End the present part, which may settle a match. A stop that could be retried stands."""
         if self.hit:
-            self._safe[self.part] += self.release()
+            self.unsent[self.part] += self.release()
         elif not self.closed:
             self.close()
             yield from iter(self.advance, None)
@@ -185,7 +186,7 @@ class Reader:
 
     def take(self, part: Part) -> str:
         """Hand over the text of a part that has become safe to send."""
-        text, self._safe[part] = self._safe[part], ""
+        text, self.unsent[part] = self.unsent[part], ""
         return text
 
     def discardable(self) -> str:
@@ -291,7 +292,7 @@ class Reader:
     def _collect(self) -> None:
         # Text before the cut may belong to another rule's match once the reply has gone back.
         if not (self.hit and self.can_retry):
-            self._safe[self.part] += self.release()
+            self.unsent[self.part] += self.release()
 
     def _enter(self, part: Part) -> Iterator[Query]:
         if not self.hit:
