@@ -6,6 +6,7 @@ import re
 
 import pytest
 from vllm import RequestOutput, SamplingParams
+from vllm.sampling_params import StructuredOutputsParams
 
 from stopwhen.errors import RequestError
 from stopwhen.integrations.vllm import add_stop_when
@@ -143,3 +144,28 @@ def test_the_example_in_the_docs_runs(llm, monkeypatch, capsys):
     monkeypatch.setattr("vllm.LLM", lambda *arguments, **options: llm)
     exec(re.search(r"(?s)```python\n(.+?)```", page)[1], {})
     assert "StoppedBy(rule='regex'" in capsys.readouterr().out
+
+
+WRITES_CALLS = (
+    "{% for tool in tools or [] %}{{ tool | tojson }}{% endfor %}"
+    "{% for message in messages %}<|im_start|>{{ message.role }}\n{{ message.content or '' }}"
+    "{% for call in message.tool_calls or [] %}<tool_call>"
+    '{"name": "{{ call.function.name }}", "arguments": {{ call.function.arguments | tojson }}}'
+    "</tool_call>{% endfor %}<|im_end|>{% endfor %}"
+    "{% if add_generation_prompt %}<|im_start|>assistant\n{% endif %}"
+)
+
+
+def test_a_call_is_spared_where_the_chat_has_tools(llm):
+    call = '<tool_call>{"name": "weather", "arguments": {"city": "Oslo"}}</tool_call>'
+    city = {"type": "object", "properties": {"city": {"type": "string"}}}
+    tools = [{"type": "function", "function": {"name": "weather", "parameters": city}}]
+    params = greedy(max_tokens=100, structured_outputs=StructuredOutputsParams(choice=[call]))
+
+    def reply(**options):
+        messages = [{"role": "user", "content": "Weather?"}]
+        options |= {"chat_template": WRITES_CALLS, "stop_when": text("Oslo")}
+        return llm.chat(messages, params, **options)[0].outputs[0].text
+
+    assert reply(tools=tools) == call
+    assert reply() == call[: call.index("Oslo")]
