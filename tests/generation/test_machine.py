@@ -88,6 +88,44 @@ def test_text_that_is_held_when_a_servers_call_begins_is_sent_first(text):
         assert "".join(chunk.text for chunk in chunks[at + 1 :]) == " Done."
 
 
+def thought(text):
+    return Step(reasoning=text, tokens=1)
+
+
+@pytest.mark.parametrize("template", [CHATML, MAY_THINK])
+@pytest.mark.parametrize(
+    ("start", "text"), [("", "  x = 1"), ("def f():", "\n  pass"), ("a", " b")]
+)
+def test_stop_tokens_cost_the_answer_none_of_its_white_space(template, start, text):
+    with scripted(text, template=template) as (llm, _):
+        assert llm.chat("Hi", start=start, stop_token_ids=[99]).text == start + text
+
+
+@pytest.mark.parametrize("script", [[thought("Hm"), "A."], ["<think>Hm", "</think>A."]])
+def test_the_token_that_begins_the_answer_is_one_of_its_own(script):
+    seen = []
+    with scripted([*script, " b.", " c"], template=None) as (llm, _):
+        reply = llm.chat("Hi", stop=".", min_tokens=2, stop_when=seen.append, logprobs=True)
+    assert reply.text == "A. b"
+    with scripted(script, template=None) as (llm, _):
+        llm.chat("Hi", stop_when=seen.append, logprobs=True)
+    assert (seen[-1], seen[-1].tokens, seen[-1].logprobs) == ("A.", 1, [-1.0])
+
+
+@pytest.mark.parametrize("rest", [" world", "\n\nworld"])
+def test_a_servers_thinking_in_mid_answer_leaves_the_answer_whole(rest):
+    with scripted(["Hello", *map(thought, "abc"), rest], template=None) as (llm, engine):
+        reply = llm.chat("Hi", thinking_budget=2)
+    assert (reply.text, reply.reasoning, len(engine.requests)) == ("Hello" + rest, "abc", 1)
+
+
+def test_a_stop_after_a_servers_call_does_not_hide_the_call():
+    call = Step(calls=[CallDelta(0, "{}", "a", "now")], tokens=1)
+    with scripted([call, *map(thought, "abc"), "a END b"], template=None) as (llm, engine):
+        reply = llm.chat("Hi", stop="END", thinking_budget=2)
+    assert (reply.text, reply.finish_reason, len(engine.requests)) == ("a ", "tool_calls", 1)
+
+
 def test_a_budget_holds_for_a_model_that_thinks_under_a_plain_template():
     with scripted(["<think>", "a", "b", "c"], "Yes", template=CHATML) as (llm, _):
         reply = llm.chat("Hi", thinking_budget=2)

@@ -75,6 +75,7 @@ class Splitter:
         self._calls_made = self._mentions = 0
         self._examined = 0  # How much of what is held in doubt has been read.
         self._deltas: list[CallDelta] = []
+        self._has_answer = place == "answer"
         self._split_by_server = self._closed_early = False
         self._state: Callable[[], bool] = {
             "opening": self._opening,
@@ -141,10 +142,17 @@ class Splitter:
         self.expect_answer()
         return self._thinking.closing
 
-    def expect_answer(self, *, constrained: bool = False) -> None:
-        """Forget what is held, and read on in the answer. All that a grammar writes is answer."""
-        self._held, self._place, self._prose = "", "answer", Prose()
-        self._state = self._answer if constrained else self._after_thinking
+    def expect_answer(self, *, constrained: bool = False, led_into: bool = True) -> None:
+        """Forget what is held, and read on in the answer.
+
+        Args:
+            constrained: Whether a grammar writes it, so that all of it is answer.
+            led_into: Whether markup, such as the blank lines after the thinking, may come first.
+        """
+        self._held, self._place = "", "answer"
+        self._state = self._answer
+        if led_into and not constrained:
+            self._state, self._prose = self._after_thinking, Prose()
         if constrained:
             self._look_for(None, "")
 
@@ -194,7 +202,8 @@ class Splitter:
             self._pieces.append(Piece("reasoning", reasoning))
         if answer and self._place == "reasoning":
             self._pieces.append(Piece("closer", self._thinking.closing))
-            self._place, self._state = "answer", self._before_answer
+            self._place = "answer"
+            self._state = self._answer if self._has_answer else self._before_answer
 
     # Between the parts.
 
@@ -417,5 +426,7 @@ class Splitter:
         self._emitted += len(text)
         if kind == "reasoning":
             self._last = (self._last + text)[-3:]
-        elif kind == "answer" and self._triggers:
-            self._prose.add(text)
+        elif kind == "answer":
+            self._has_answer = True
+            if self._triggers:
+                self._prose.add(text)

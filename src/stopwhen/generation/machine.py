@@ -143,7 +143,7 @@ class ChoiceMachine:
         if step.finish and not commanded:
             commanded = yield from self._model_ended(step, step.finish)
         if not commanded and self.thought >= self._budget and self.phase is Phase.THINKING:
-            commanded = yield from self._close_thinking("budget")
+            commanded = self._can_continue() and (yield from self._close_thinking("budget"))
         if commanded and self.tokens_left == 0:
             yield from self.cut_short()
         if not (commanded and self.phase is Phase.ENDED) and (chunk := self._chunks.next()):
@@ -161,6 +161,9 @@ class ChoiceMachine:
         """The rest of the reply, and how it ended."""
         chunk, reader = self._chunks.last(), self._reader
         chunk.finish_reason = reader.finish_reason or self._finish
+        cut_a_call = reader.hit and reader.part == "tool_call"
+        if chunk.finish_reason == "stop" and self._called and not cut_a_call:
+            chunk.finish_reason = "tool_calls"
         chunk.stopped_by = reader.stopped_by or self.retrying
         chunk.recoveries = self._recoveries - bool(self.retrying)
         chunk.thinking_closed = self._thinking_closed
@@ -251,17 +254,22 @@ class ChoiceMachine:
             self.transcript.truncate(self.transcript.length - len(eos))
         return (yield from self._stop(reason))
 
+    def _can_continue(self) -> bool:
+        """No server continues a message that has its calls, or thinking in mid-answer."""
+        interleaved = self._reader.part == "reasoning" and self.answer_start is not None
+        return self._plan.renders or not (self._called or interleaved)
+
     # Commands out. Each returns True, as `_Reading` asks.
 
     def _act(self) -> _Reading:
         """Do what the rule that has fired asks for. That may be at the very end of a part."""
-        if self._reader.can_retry and self.tokens_left != 0:
+        if self._reader.can_retry and self.tokens_left != 0 and self._can_continue():
             return self._retry()
         return self._stop("stop")
 
     def _stop(self, reason: FinishReason) -> _Reading:
-        self._finish = "tool_calls" if reason == "stop" and self._called else reason
-        yield Stop(self._finish)
+        self._finish = reason
+        yield Stop(reason)
         yield from self._reader.finish()
         self.phase = Phase.ENDED
         return True
@@ -332,7 +340,8 @@ class ChoiceMachine:
             self.phase, self._awaits_answer = Phase.ANSWER, False
             if plan.grammar:
                 yield from self._open_answer()
-            self._splitter.expect_answer(constrained=bool(plan.grammar))
+            led_into = self.answer_start is None and bool(self._reader.offset or plan.frame.opener)
+            self._splitter.expect_answer(constrained=bool(plan.grammar), led_into=led_into)
             yield Constrain(plan.grammar)
         return True
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from copy import copy
 from dataclasses import dataclass, field
 from functools import partial
@@ -139,7 +139,7 @@ class Reader:
 
     def read(
         self,
-        pieces: Iterable[Piece],
+        pieces: Sequence[Piece],
         token_ids: Sequence[int] | None = None,
         logprobs: Sequence[float] | None = None,
     ) -> Iterator[Query]:
@@ -149,8 +149,8 @@ class Reader:
         first stretch of text, or alone if it has none.
         """
         for kind, text, calls in pieces:
-            if kind == "closer":  # It is a token of the thinking.
-                yield from self.read((), token_ids, logprobs)
+            if kind == "closer" and not any(each.kind in ("answer", "call") for each in pieces):
+                yield from self.read((), token_ids, logprobs)  # It is a token of the thinking.
                 token_ids, logprobs = (), None
             part = _PARTS.get(kind)
             if part and (part != self.part or self.closed):
