@@ -6,30 +6,37 @@ is followed through it here, and the server is sent the rest, as GBNF.
 
 from __future__ import annotations
 
+import contextlib
+import functools
+import itertools
 import json
 import re
-from collections.abc import Iterator
-from typing import Any, TypeAlias
+from dataclasses import replace
+from typing import Any
 
 from stopwhen.engines.limits import MAX_RESUME_STEPS
 from stopwhen.errors import RequestError, unsupported
-from stopwhen.grammar import Gbnf, Grammar, JsonSchema, regex
+from stopwhen.grammar import Arguments, Chain, Gbnf, Grammar, JsonSchema, OneOf, Part, Repeat, regex
+from stopwhen.grammar.expansion import Stack, automaton, expand, orderings
 from stopwhen.grammar.graph import (
     Character,
     Either,
     Json,
+    Lexeme,
     Node,
     Series,
     Times,
     Token,
+    Unordered,
     literal,
+    prune,
+    shortest_texts,
     walk,
 )
+from stopwhen.grammar.limits import MAX_AUTOMATON_STEPS, MAX_CACHED_TOOLS
+from stopwhen.grammar.relaxing import plainer_schemas
 from stopwhen.grammar.schema import ASSERTIONS, prepare, subschemas
 from stopwhen.grammar.translation import Translation
-
-#: The nodes still to be matched, innermost first, each with how many parts or repeats are done.
-Stack: TypeAlias = tuple[tuple[Node, int], ...]
 
 _INTEGER = r"-?(0|[1-9][0-9]{0,15})"
 _SCALARS = {
@@ -63,8 +70,8 @@ def gbnf_of(grammar: Grammar, server: str, start: str = "", owed: str = "") -> s
     """The GBNF of what may follow `start`, of which the model has yet to write `owed`."""
     if isinstance(grammar, Gbnf) and not (start or owed):
         return grammar.text
-    root = Series([Translation().graph(grammar)])
-    if (obstacle := _spell_out_scalars(root)) and (start or owed):
+    root = Series([Translation().graph(Chain([_loosened(grammar)], param=grammar.param))])
+    if (obstacle := _spell_out(root)) and (start or owed):
         cannot = f"{server} cannot resume {grammar.param} after a forced start"
         raise unsupported("start", f"{cannot}, because of {obstacle}; leave out one or the other")
     if obstacle:
@@ -90,13 +97,42 @@ def _llama_cpp_skips(keyword: str, schema: dict[str, Any]) -> bool:
     )
 
 
-def _spell_out_scalars(root: Node) -> str | None:
-    """Rewrite the JSON values below a node as characters. Name what prevents that, if anything."""
-    nodes = list(walk(root))
+def _loosened(part: Part) -> Part:
+    """The same, but with no more of a tool's schema than GBNF can say, unless it is strict."""
+    match part:
+        case Arguments(strict=False):
+            return _writable(part)
+        case OneOf() | Chain():
+            return replace(part, parts=[_loosened(each) for each in part.parts])
+        case Repeat():
+            return replace(part, part=_loosened(part.part))
+    return part
+
+
+@functools.lru_cache(MAX_CACHED_TOOLS)
+def _writable(arguments: Arguments) -> Arguments:
+    plainer = (replace(arguments, schema=each) for each in plainer_schemas(arguments.schema))
+    for each in itertools.chain([arguments], plainer):
+        with contextlib.suppress(RequestError):
+            if not _spell_out(Series([Translation().graph(each)])):
+                return each
+    return arguments
+
+
+def _spell_out(root: Node) -> str | None:
+    """Rewrite the nodes that GBNF lacks as characters. Name what prevents that, if anything."""
     spelt: dict[Node, Node] = {}
-    for node in nodes:
+    automata: dict[tuple[str, ...], Node | None] = {}
+    for node in walk(root):
         if isinstance(node, Token):
             return "its token terminals"
+        if isinstance(node, Unordered):
+            spelt[node] = orderings(node)
+        if isinstance(node, Lexeme):
+            key = tuple(map(_write, [*node.wanted, node.unwanted or Either()]))
+            if (found := automata.get(key) or automaton(node)) is None:
+                return f"a string past MAX_AUTOMATON_STEPS ({MAX_AUTOMATON_STEPS})"
+            spelt[node] = automata[key] = found
         if isinstance(node, Json):
             schema = {
                 key: value for key, value in json.loads(node.schema).items() if key in ASSERTIONS
@@ -105,8 +141,9 @@ def _spell_out_scalars(root: Node) -> str | None:
                 keywords = ", ".join(key for key in schema if key != "type")
                 return f"a value with {keywords or 'no fixed shape'}"
             spelt[node] = scalar
-    for node in nodes:
+    for node in list(walk(Series([root, *spelt.values()]))):
         node.parts = [spelt.get(part, part) for part in node.parts]
+    prune(root, shortest_texts(root, ceiling=0))
     return None
 
 
@@ -170,7 +207,7 @@ def _remainder(root: Node, start: str) -> Node | None:
                 if any(low <= code <= high for low, high in node.ranges):
                     matched[stack[1:]] = None
                 continue
-            for deeper in _expand(stack):
+            for deeper in expand(stack):
                 steps += len(deeper)
                 if deeper not in seen:
                     seen.add(deeper)
@@ -179,23 +216,6 @@ def _remainder(root: Node, start: str) -> Node | None:
             return None
     frames = {frame: _rest(*frame) for frame in {frame for stack in stacks for frame in stack}}
     return Either([Series([frames[frame] for frame in stack]) for stack in stacks])
-
-
-def _expand(stack: Stack) -> Iterator[Stack]:
-    (node, done), below = stack[0], stack[1:]
-    if isinstance(node, Either):
-        yield from (((part, 0), *below) for part in node.parts)
-    elif isinstance(node, Times):
-        if done >= node.least:
-            yield below
-        if node.most is None:
-            yield ((node.parts[0], 0), (node, min(done + 1, node.least)), *below)
-        elif done < node.most:
-            yield ((node.parts[0], 0), (node, done + 1), *below)
-    elif done + 1 < len(node.parts):
-        yield ((node.parts[done], 0), (node, done + 1), *below)
-    else:  # The last part takes the series' place, so that right recursion does not pile up.
-        yield (*((part, 0) for part in node.parts[done:]), *below)
 
 
 def _rest(node: Node, done: int) -> Node:

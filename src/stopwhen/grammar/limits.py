@@ -33,6 +33,12 @@ MAX_DIGITS = 20
 #: Keys of one object in a tool's arguments that may come in any order. The rest follow, in order.
 MAX_UNORDERED_KEYS = 64
 
+#: The same where a server is sent GBNF, which takes a rule for every set of them.
+MAX_UNORDERED_GBNF_KEYS = 5
+
+#: Steps spent writing one tagged string, or the keys that an object does not list, as GBNF.
+MAX_AUTOMATON_STEPS = 200_000
+
 #: Sets of tokens that a grammar's token terminals tell apart.
 MAX_TOKEN_SETS = 256
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import copy
 import functools
 import json
 from collections.abc import Iterator
@@ -15,6 +16,12 @@ from stopwhen.grammar.limits import MAX_CACHED_TOOLS
 from stopwhen.grammar.validation import check
 from stopwhen.grammar.values import Arguments, JsonSchema
 
+_LENGTHS = ("minLength", "maxLength")
+_OF_VALUES = ("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf")
+_OF_SIZES = ("minProperties", "maxProperties")
+#: Keywords, each with the one that covers the members which it does not.
+_OF_SOME_MEMBERS = {"patternProperties": "additionalProperties", "prefixItems": "items"}
+
 
 def enforceable(arguments: Arguments) -> Arguments:
     """The arguments themselves, or the tightest of some looser ones that a mask can enforce.
@@ -23,6 +30,22 @@ def enforceable(arguments: Arguments) -> Arguments:
         RequestError: They are strict, and cannot be enforced in full.
     """
     return _enforceable(arguments, arguments.param)
+
+
+def plainer_schemas(schema: JsonSchema) -> Iterator[JsonSchema]:
+    """Ever looser schemas, for a notation that has shapes and types but few conditions."""
+    root = schemas.prepare(schema)
+    for keywords in ((*_OF_VALUES, *_OF_SIZES), ("pattern", "format"), _LENGTHS):
+        for _, each in list(schemas.subschemas(root)):
+            for some, rest in _OF_SOME_MEMBERS.items():
+                if each.pop(some, None):
+                    each[rest] = {}
+            if "oneOf" in each:
+                each.setdefault("anyOf", each.pop("oneOf"))
+            for keyword in keywords:
+                each.pop(keyword, None)
+        yield JsonSchema(copy.deepcopy(root), param=schema.param)
+    yield from (JsonSchema(each, param=schema.param) for each in _outlines(root))
 
 
 @functools.lru_cache(MAX_CACHED_TOOLS)
@@ -50,6 +73,10 @@ def _looser(root: Schema) -> Iterator[Schema]:
     for _, each in schemas.subschemas(root):
         _drop_unenforceable(each, root)
     yield root
+    yield from _outlines(root)
+
+
+def _outlines(root: Schema) -> Iterator[Schema]:
     named, required, others = parameters(root)
     types = {
         key: {"type": list(dict.fromkeys(option["type"] for option in branches(each, root)))}

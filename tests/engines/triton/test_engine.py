@@ -152,15 +152,17 @@ def test_a_reply_that_recovers_keeps_the_models_own_tokens(lap):
 
 
 def test_a_calls_grammar_has_its_arguments_values_or_is_refused():
-    def chat(kind):
+    def chat(kind, **more):
         parameters = {"type": "object", "properties": {"n": kind}, "required": ["n"]}
-        tools = [{"type": "function", "function": {"name": "add", "parameters": parameters}}]
+        function = {"name": "add", "parameters": parameters, **more}
+        tools = [{"type": "function", "function": function}]
         return llm.chat("Add 4.", tools=tools, tool_choice="required", max_tokens=60)
 
     with connect(CLASSIC, "tensorrt_llm", True)[1] as llm:
-        assert type(json.loads(chat({"type": "integer"}).tool_calls[0].arguments)["n"]) is int
+        for kind in ({"type": "integer"}, {"type": "integer", "minimum": 3}):
+            assert type(json.loads(chat(kind).tool_calls[0].arguments)["n"]) is int
         with pytest.raises(sw.RequestError, match="a value with minimum"):
-            chat({"type": "integer", "minimum": 3})
+            chat({"type": "integer", "minimum": 3}, strict=True)
 
 
 def test_a_users_control_token_stays_text(core):
