@@ -128,3 +128,8 @@ def test_every_json_number_ends(grammar, start):
 )
 def test_other_digits_go_on(grammar, text):
     assert accepts(grammar, text)
+
+
+def test_keys_come_in_any_order_behind_a_reference_at_the_root():
+    schema = {"type": "object", "$ref": "#/$defs/Lines", "$defs": {"Lines": LINES}}
+    assert accepts(Arguments(JsonSchema(schema)), '{"path": 1, "start": 2, "end": 3}')

@@ -8,7 +8,7 @@ from typing import Any
 
 from stopwhen.formats.calls import JSON_TYPES
 from stopwhen.formats.scanner import PYTHON_CONSTANTS
-from stopwhen.formats.schemas import Schema, branches
+from stopwhen.formats.schemas import Schema, branches, target
 from stopwhen.grammar import layout, regex
 from stopwhen.grammar.graph import Either, Lexeme, Node, Series, Times, Unordered, literal
 from stopwhen.grammar.limits import MAX_INDENT, MAX_UNORDERED_KEYS
@@ -78,6 +78,10 @@ class Notation(layout.Skeleton):
 
     def plain(self, schema: Schema) -> Node | None:
         kind = schema.get("type", "object" if "properties" in schema else None)
+        if schema.keys() == {"$ref", "type"}:  # The root of a recursive model, from pydantic.
+            referred = target(schema["$ref"], self.root)
+            if isinstance(referred, dict) and referred.get("type") == kind:
+                return self.reference(schema["$ref"])
         if kind == "object" and schema.keys() <= _OF_OBJECTS:
             return self._object(schema)
         kinds = kind if isinstance(kind, list) else []
