@@ -9,7 +9,7 @@ import pytest
 
 from stopwhen.grammar import Arguments, Gbnf, JsonSchema
 from stopwhen.grammar.limits import MAX_DIGITS, MAX_UNORDERED_KEYS
-from tests.formats.replies import object_of, template
+from tests.formats.replies import object_of, plan, split, template, tool
 from tests.grammar.vocabularies import BYTES, Toy, accepts, follows, generate, random_model, real
 
 INTEGER = {"type": "integer"}
@@ -133,3 +133,21 @@ def test_other_digits_go_on(grammar, text):
 def test_keys_come_in_any_order_behind_a_reference_at_the_root():
     schema = {"type": "object", "$ref": "#/$defs/Lines", "$defs": {"Lines": LINES}}
     assert accepts(Arguments(JsonSchema(schema)), '{"path": 1, "start": 2, "end": 3}')
+
+
+@pytest.mark.parametrize("key", ["it's", 'a"b', "C:\\x", "$gt", "日本"])
+def test_an_open_object_takes_any_ordinary_key_and_a_listed_one_only_once(key):
+    member = f"{json.dumps(key, ensure_ascii=False)}: 1"
+    assert accepts(Arguments(JsonSchema({"type": "object"})), f"{{{member}}}")
+    listed = JsonSchema(object_of(**{key: INTEGER}) | {"additionalProperties": True})
+    assert not accepts(Arguments(listed), f"{{{member}, {member}}}")
+
+
+@pytest.mark.parametrize("key", ["it's", "a b", "$gt", "_id", "日本"])
+@pytest.mark.parametrize("is_listed", [False, True])
+def test_gemma_writes_such_keys_bare(key, is_listed):
+    inner = object_of(key, **{key: INTEGER}) if is_listed else {"type": "object"}
+    start = plan("google-gemma-4-31B-it", tools=[tool("f", object_of(where=inner))])
+    text = f"<|tool_call>call:f{{where:{{{key}:1}}}}<tool_call|>"
+    assert accepts(start.calls.grammar, text)
+    assert split(start, text).calls == [("f", {"where": {key: 1}})]

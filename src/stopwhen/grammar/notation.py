@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -15,8 +16,9 @@ from stopwhen.grammar.limits import MAX_INDENT, MAX_UNORDERED_KEYS
 from stopwhen.grammar.schema import ASSERTIONS
 
 _ESCAPE = r"""\\(["\\/bfnrt]|u[0-9a-cefA-CEF][0-9a-fA-F]{3})"""
-#: A key that is not listed has no escapes, with which it could spell one that is.
-_OTHER_KEY, _BARE_KEY = r"""[^"'\\\x00-\x1f]*""", r"[A-Za-z0-9_][A-Za-z0-9_.-]*"
+#: A key that is not listed has no needless escapes, with which it could spell one that is.
+_JSON_KEY, _PYTHON_KEY = r'"([^"\\\x00-\x1f]|\\["\\])*"', r"""'[^"'\\\x00-\x1f]*'"""
+_BARE_KEY = r'[A-Za-z0-9_$@#./\xc0-\u167f\u3001-\ud7ff-][^\x00-\x1f"<{},:]*'
 _OF_OBJECTS = frozenset({"type", "properties", "required", "additionalProperties"})
 _OF_ARRAYS = frozenset({"type", "items", "minItems", "maxItems"})
 
@@ -109,14 +111,14 @@ class Notation(layout.Skeleton):
         members = {key: self._member(keys[key], None, each) for key, each in named.items()}
         other = None
         if others is not False:
-            forms = [f'"{_OTHER_KEY}"', *([f"'{_OTHER_KEY}'"] if self._quote == "'" else [])]
+            forms = [_JSON_KEY, *([_PYTHON_KEY] if self._quote == "'" else [])]
             unlisted = self._pattern(_BARE_KEY if self._quoted else "|".join(forms))
             other = self._member(unlisted, Either([*keys.values()]) if keys else None, others)
         some = any_order(members, required, self._comma, other)
         return self._bracketed("{}", some, may_be_empty=not required)
 
     def _key(self, key: str) -> Node:
-        if self._quoted and key.strip() == key and key[:1].isalnum() and ":" not in key:
+        if self._quoted and re.fullmatch(_BARE_KEY, key):
             return literal(key)
         if self._quote == "'":
             return self._python_spellings([key])
