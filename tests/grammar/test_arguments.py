@@ -72,6 +72,8 @@ def test_whatever_is_written_fits_the_schema(seed):
         ({}, ["", "a\n</parameter> b", "\n\n", "<"], ["a\n</parameter>\n<b"]),
         ({"minLength": 2, "maxLength": 3}, ["東京", "a\nb"], ["a", "abcd"]),
         ({"pattern": "b+c"}, ["abbcd"], ["ac"]),
+        ({"pattern": r"^\$[0-9]"}, ["$12"], ["a$1"]),
+        ({"pattern": "[$^]"}, ["a$b"], ["ab"]),
         ({"format": "date-time"}, ["2026-01-31T08:00:00Z"], ["2026-04-31T08:00:00Z"]),
         ({"enum": ["a", "ab"]}, ["a", "ab"], ["b", '"a"']),
     ],

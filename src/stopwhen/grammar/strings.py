@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import re
+
 from stopwhen.errors import RequestError
 from stopwhen.formats.schemas import Schema
 from stopwhen.grammar import regex
@@ -9,6 +11,7 @@ from stopwhen.grammar.graph import Either, Node, Series, Times, literal
 
 ANY_TEXT = "(?s).*"
 
+_ESCAPE_OR_CLASS = re.compile(r"\\.|\[(?:\\.|[^\\\[\]])*\]", re.DOTALL)
 _DATE = r"\d{4}-((0[1-9]|1[0-2])-(0[1-9]|1\d|2\d)|(0[13-9]|1[0-2])-30|(0[13578]|1[02])-31)"
 _CLOCK = r"([01]\d|2[0-3]):[0-5]\d"
 _TIME = rf"{_CLOCK}:[0-5]\d(\.\d{{1,9}})?(Z|[+-]{_CLOCK})"
@@ -42,8 +45,8 @@ def conditions(schema: Schema, param: str) -> tuple[list[Node], str | None]:
         unenforced = "format"
     if pattern := schema.get("pattern"):
         # A schema's pattern may match anywhere, unless it is anchored.
-        before = "" if "^" in pattern.replace("[^", "") else ANY_TEXT
-        after = "" if "$" in pattern else ANY_TEXT
+        syntax = _ESCAPE_OR_CLASS.sub("", pattern)
+        before, after = ("" if anchor in syntax else ANY_TEXT for anchor in "^$")
         try:
             found.append(Series([regex.parse(each, param) for each in (before, pattern, after)]))
         except RequestError:
