@@ -7,7 +7,7 @@ import jsonschema
 import numpy as np
 import pytest
 
-from stopwhen.grammar import Arguments, Gbnf, JsonSchema
+from stopwhen.grammar import Arguments, Gbnf, JsonSchema, enforceable
 from stopwhen.grammar.limits import MAX_DIGITS, MAX_UNORDERED_KEYS
 from tests.formats.replies import object_of, plan, split, template, tool
 from tests.grammar.vocabularies import BYTES, Toy, accepts, follows, generate, random_model, real
@@ -153,3 +153,9 @@ def test_gemma_writes_such_keys_bare(key, is_listed):
     text = f"<|tool_call>call:f{{where:{{{key}:1}}}}<tool_call|>"
     assert accepts(start.calls.grammar, text)
     assert split(start, text).calls == [("f", {"where": {key: 1}})]
+
+
+def test_an_optional_value_from_zod_keeps_its_type():
+    schema = JsonSchema(object_of(n={"anyOf": [{"not": {}}, INTEGER]}))
+    grammar = enforceable(Arguments(schema, strict=False))
+    assert (accepts(grammar, '{"n": 1}'), accepts(grammar, '{"n": "1"}')) == (True, False)

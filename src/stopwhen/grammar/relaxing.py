@@ -93,6 +93,8 @@ def _drop_unenforceable(schema: Schema, root: Schema) -> None:
         schema.pop(keyword, None)
     if "oneOf" in schema:
         schema.setdefault("anyOf", schema.pop("oneOf"))
+    if isinstance(schema.get("anyOf"), list):  # zod's `undefined`, which would become any value.
+        schema["anyOf"] = [each for each in schema["anyOf"] if each != {"not": {}}]
     if "$ref" in schema and target(schema["$ref"], root) is None:
         del schema["$ref"]
     for keyword in [each for each in schema if each in schemas.HOLD_NO_SCHEMA]:
