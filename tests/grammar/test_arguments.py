@@ -7,6 +7,7 @@ import jsonschema
 import numpy as np
 import pytest
 
+from stopwhen.errors import RequestError
 from stopwhen.grammar import Arguments, Gbnf, JsonSchema, enforceable
 from stopwhen.grammar.limits import MAX_DIGITS, MAX_UNORDERED_KEYS
 from tests.formats.replies import object_of, plan, split, template, tool
@@ -159,3 +160,13 @@ def test_an_optional_value_from_zod_keeps_its_type():
     schema = JsonSchema(object_of(n={"anyOf": [{"not": {}}, INTEGER]}))
     grammar = enforceable(Arguments(schema, strict=False))
     assert (accepts(grammar, '{"n": 1}'), accepts(grammar, '{"n": "1"}')) == (True, False)
+
+
+@pytest.mark.parametrize(
+    "condition", [{"minProperties": 1}, {"maxProperties": 1}, {"patternProperties": {"a": INTEGER}}]
+)
+def test_tags_refuse_a_strict_condition_on_the_arguments_as_a_whole(condition):
+    schema = JsonSchema({"type": "object"} | condition)
+    assert accepts(enforceable(Arguments(schema, tags(), strict=False)), tagged([("path", 1)]))
+    with pytest.raises(RequestError, match="as a whole"):
+        enforceable(Arguments(schema, tags()))

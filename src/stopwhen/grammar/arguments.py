@@ -62,8 +62,8 @@ class Tagged:
 
     def graph(self) -> Node:
         tags, text = self._tags, self._text
-        if self._strict and len(branches(self._root, self._root)) > 1:
-            raise self._refusal("alternatives for the arguments as a whole")
+        if self._strict:
+            self._refuse_conditions_on_the_whole()
         named, required, others = parameters(self._root)
         named = {**dict.fromkeys(required, others or True), **named}
         for key in [key for key in named if not self._can_write(key)]:
@@ -80,6 +80,14 @@ class Tagged:
         if not self._notation.finish(filled):
             raise self._refusal(_TOO_LARGE)
         return filled if required else Either([filled, text(tags.empty)])
+
+    def _refuse_conditions_on_the_whole(self) -> None:
+        options = branches(self._root, self._root)
+        if len(options) > 1:
+            raise self._refusal("alternatives for the arguments as a whole")
+        for keyword in ("patternProperties", "minProperties", "maxProperties", "enum"):
+            if any(keyword in each for each in options):
+                raise self._refusal(f"{keyword!r} for the arguments as a whole")
 
     def _can_write(self, key: str) -> bool:
         forbidden = {"\n", *(infix.strip()[0] for infix in self._tags.infixes)}
