@@ -13,7 +13,7 @@ from stopwhen.grammar.limits import MAX_DIGITS, MAX_UNORDERED_KEYS
 from tests.formats.replies import object_of, plan, split, template, tool
 from tests.grammar.vocabularies import BYTES, Toy, accepts, follows, generate, random_model, real
 
-INTEGER = {"type": "integer"}
+INTEGER, STRING = {"type": "integer"}, {"type": "string"}
 LINES = object_of("path", end=INTEGER, start=INTEGER, path=INTEGER)
 
 
@@ -170,3 +170,22 @@ def test_tags_refuse_a_strict_condition_on_the_arguments_as_a_whole(condition):
     assert accepts(enforceable(Arguments(schema, tags(), strict=False)), tagged([("path", 1)]))
     with pytest.raises(RequestError, match="as a whole"):
         enforceable(Arguments(schema, tags()))
+
+
+@pytest.mark.parametrize(
+    ("schema", "values"),
+    [
+        ({"enum": ["1", 3]}, ["1", 3]),
+        ({"anyOf": [STRING, INTEGER | {"minimum": 500}]}, ["12", 512]),
+        ({"anyOf": [STRING, {"type": "array", "items": STRING}]}, ["[1]", ["a"]]),
+        ({"anyOf": [STRING, LINES]}, ["{}", '{"path": "a"}', {"path": 1}]),
+        ({}, ["a", 1.5, None, [{"a": 1}]]),
+    ],
+)
+def test_a_raw_value_is_text_unless_it_fits_another_alternative(schema, values):
+    start = plan("Qwen3-Coder", tools=[tool("f", object_of(v=schema))])
+    for value in values:
+        spelt = value if isinstance(value, str) else json.dumps(value)
+        text = f"<tool_call>\n<function=f>{tagged([('v', spelt)])}\n</tool_call>"
+        assert accepts(start.calls.grammar, text)
+        assert split(start, text).calls == [("f", {"v": value})]

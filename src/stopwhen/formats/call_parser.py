@@ -11,7 +11,7 @@ from stopwhen.formats.calls import CallDelta, Tags, Toolset
 from stopwhen.formats.limits import MAX_WORD_LENGTH
 from stopwhen.formats.markup import KEY, NAME, Match, atoms, match
 from stopwhen.formats.scanner import Malformed, ValueScanner
-from stopwhen.formats.schemas import branches, parameters, type_of
+from stopwhen.formats.schemas import Schema, branches, fits, parameters
 
 _T = TypeVar("_T")
 _Parsing: TypeAlias = Generator[None, None, _T]
@@ -86,25 +86,28 @@ class CallParser(ValueScanner):
         found = yield from self._markup([tags.empty], [tags.lead + key for key in keys])
         while found.pattern not in ends:
             self.output.append(json.dumps(found.word, ensure_ascii=False) + ": ")
-            kinds = {each["type"] for each in branches(named.get(found.word, others), root)}
+            options = branches(named.get(found.word, others), root)
+            rivals = [each for each in options if each["type"] != "string"]
+            is_text = len(rivals) < len(options)
             if tags.is_typed:
-                kinds = {"string"} if found.pattern.endswith(tags.infix("string")) else set()
-            if not tags.raw or "string" not in kinds:
+                is_text, rivals = found.pattern.endswith(tags.infix("string")), []
+            if not (tags.raw and is_text):
                 yield from self.value(tags.quote, () if tags.raw else followers)
             else:
-                yield from self._raw(tags, kinds - {"string"})
+                yield from self._raw(tags, rivals, root)
             found = yield from self._markup([ends[1]], onward)
             self.output.append("" if found.pattern in ends else ", ")
         self.output.append("}")
 
-    def _raw(self, tags: Tags, other_kinds: set[str]) -> _Parsing[None]:
-        """Read a string that has no quotes, unless it spells a value of one of the other kinds."""
+    def _raw(self, tags: Tags, rivals: list[Schema], root: Schema) -> _Parsing[None]:
+        """Read a string that has no quotes, unless it spells a value that fits a rival schema."""
         opener, closer = tags.wrapper
         wrapped = bool(opener) and (yield from self.skip(opener))
-        if other_kinds and not wrapped and (yield from self._may_be(other_kinds, tags)):
+        kinds = {each["type"] for each in rivals}
+        if kinds and not wrapped and (yield from self._may_be(kinds, tags)):
             parts: list[str] = []
             yield from self.until(tags.terminators, parts.append)
-            self.output.append(_typed("".join(parts), other_kinds, tags.quote))
+            self.output.append(_typed("".join(parts), rivals, root, tags.quote))
             return
         self.output.append('"')
         terminators = [closer + each for each in tags.terminators if wrapped] + tags.terminators
@@ -141,14 +144,13 @@ class CallParser(ValueScanner):
             yield
 
 
-def _typed(text: str, kinds: set[str], quote: str) -> str:
-    """As JSON: the value of one of the kinds that a text spells, or else the text."""
+def _typed(text: str, rivals: list[Schema], root: Schema, quote: str) -> str:
+    """As JSON: the value that a text spells, if that fits one of the schemas, or else the text."""
     scanner = ValueScanner(text.strip(), final=True)
     try:
         if next(scanner.value(quote), "done") and scanner.at == len(scanner.text):
             spelt = "".join(scanner.output)
-            kind = type_of(json.loads(spelt))
-            if kind in kinds or (kind == "integer" and "number" in kinds):
+            if fits(json.loads(spelt), {"anyOf": rivals}, root):
                 return spelt
     except (Malformed, ValueError, RecursionError):
         pass

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from itertools import compress
+from operator import ge, gt, le, lt
 from typing import Any
 from urllib.parse import unquote
 
@@ -13,6 +14,7 @@ from stopwhen.formats.limits import MAX_SCHEMA_BRANCHES
 Schema = dict[str, Any]
 
 _PYTHON_TYPES = (str, int, float, bool, type(None), list, dict)
+_BOUNDS = {"minimum": ge, "maximum": le, "exclusiveMinimum": gt, "exclusiveMaximum": lt}
 
 
 def target(reference: Any, root: Schema) -> Any:
@@ -71,6 +73,33 @@ def parameters(root: Schema) -> tuple[Schema, list[str], Any]:
     shared = set(first).intersection(*others)
     required = [name for name in dict.fromkeys(first) if name in shared]
     return named, required, objects[0].get("additionalProperties", not named)
+
+
+def fits(value: Any, schema: Any, root: Schema) -> bool:
+    """Whether a value has the types, listed values, bounds and required keys of a schema."""
+    kind = type_of(value)
+    kinds = (kind, "number") if kind == "integer" else (kind,)
+    options = [e for e in branches(schema, root) if e["type"] in kinds and _meets(value, e)]
+    if len(options) != 1:  # To enter several could take time exponential in the value's depth.
+        return bool(options)
+    (fitting,) = options
+    if kind == "array" and "prefixItems" not in fitting:
+        return all(fits(each, fitting.get("items"), root) for each in value)
+    if kind == "object" and "patternProperties" not in fitting:
+        named, others = _dict(fitting.get("properties")), fitting.get("additionalProperties")
+        return all(fits(each, named.get(key, others), root) for key, each in value.items())
+    return True
+
+
+def _meets(value: Any, schema: Schema) -> bool:
+    if "enum" in schema:
+        return value in schema["enum"]
+    if isinstance(value, dict):
+        return all(key in value for key in _list(schema.get("required")) if isinstance(key, str))
+    bounds = ((compare, schema.get(keyword)) for keyword, compare in _BOUNDS.items())
+    return schema["type"] not in ("integer", "number") or all(
+        compare(value, bound) for compare, bound in bounds if isinstance(bound, int | float)
+    )
 
 
 def _typed(schema: Schema) -> list[Schema]:
