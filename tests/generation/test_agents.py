@@ -280,3 +280,10 @@ def test_logprobs_cover_a_call_whose_tokens_span_its_markup():
         reply = llm.chat("Hi", tools=TOOLS, tool_choice="required", logprobs=True)
     assert turn_of(reply).calls == CALLED
     assert [each.token for each in reply.choices[0].logprobs] == tokens
+
+
+@pytest.mark.parametrize("name", CHATS)
+def test_a_result_whose_call_was_trimmed_is_shown(name):
+    history = [say("user", "Z01"), result(0, "Z02"), say("assistant", "Z03"), say("user", "Z04")]
+    prompt = plan(name, history, tools=TOOLS).prompt.text
+    assert re.findall(r"Z0\d", prompt) == ["Z01", "Z02", "Z03", "Z04"]

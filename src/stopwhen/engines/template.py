@@ -77,21 +77,28 @@ class ChatTemplate:
     @cached_property
     def takes_system(self) -> bool:
         """Whether a conversation may begin with a system message."""
-        return self._shows_system("system", "user")
+        return self._shows("system", ["system", "user"])
 
     @cached_property
     def takes_later_system(self) -> bool:
         """Whether a system message may come after others."""
-        return self._shows_system("system", "user", "assistant", "system", "user")
+        return self._shows("system", ["system", "user", "assistant", "system", "user"])
 
-    def _shows_system(self, *roles: str) -> bool:
-        """A template may refuse a system message, or leave it out in silence."""
+    @cached_property
+    def takes_lone_result(self) -> bool:
+        """Whether a tool's result may come with no call before it."""
+        ids = {"name": "unknown", "tool_call_id": "call00000"}
+        return self._shows("tool", ["user", "tool"], **ids)
+
+    def _shows(self, tested: str, roles: list[str], **fields: str) -> bool:
+        """A template may refuse the messages of a role, or leave them out in silence."""
         messages = [{"role": role, "content": f"Z{role}{at}"} for at, role in enumerate(roles)]
+        messages[-1] |= fields
         try:
             text = self.render(messages).text
         except RequestError:
             return False
-        return all(each["content"] in text for each in messages if each["role"] == "system")
+        return all(each["content"] in text for each in messages if each["role"] == tested)
 
     def render(
         self,

@@ -15,7 +15,12 @@ from stopwhen.formats.calls import GENERAL
 from stopwhen.formats.inference import ReplyFormat
 from stopwhen.generation import history
 from stopwhen.generation.call_grammar import call_grammar
-from stopwhen.generation.general_tools import calls_as_text, list_tools, spell_out
+from stopwhen.generation.general_tools import (
+    calls_as_text,
+    list_tools,
+    lone_results_as_text,
+    spell_out,
+)
 from stopwhen.generation.messages import Message, plain_messages
 from stopwhen.generation.support import unsupported
 from stopwhen.generation.tools import Tools, tools_of
@@ -78,6 +83,8 @@ class ChatRenderer:
         elif form.calls and not form.writes_calls:
             messages = [calls_as_text(each, form.calls) for each in messages]
         elif form.calls:
+            if any(each["role"] == "tool" for each in messages) and not template.takes_lone_result:
+                messages = list(lone_results_as_text(messages))
             messages = history.fit_calls(messages, form)
             if self._tools and not form.lists_tools:
                 messages = list_tools(messages, self._tools)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from itertools import groupby
 
 from stopwhen.formats.calls import GENERAL, CallFormat
@@ -18,6 +18,7 @@ You are a helpful assistant with access to these functions:
 If a function can answer the user, reply with a call in JSON and nothing else:
 {{"tool_call": {{"name": <function name>, "arguments": <arguments object>}}}}"""
 _LISTING = "You can call these functions:\n{functions}"
+_RESULT = "The function returned: "
 _RESULTS = """\
 {results}
 
@@ -30,7 +31,7 @@ def spell_out(messages: Sequence[Message], tools: Tools | None) -> list[Message]
     # Many templates insist on taking turns, so results that come together become one message.
     for is_result, run in groupby(messages, lambda message: message["role"] == "tool"):
         if is_result:
-            results = "\n".join(f"The function returned: {each['content']}" for each in run)
+            results = "\n".join(_RESULT + each["content"] for each in run)
             spelt.append({"role": "user", "content": _RESULTS.format(results=results)})
         else:
             spelt += (calls_as_text(each, GENERAL) for each in run)
@@ -40,6 +41,16 @@ def spell_out(messages: Sequence[Message], tools: Tools | None) -> list[Message]
 def list_tools(messages: list[Message], tools: Tools) -> list[Message]:
     """Show the tools, for a template that writes calls but has no place for their definitions."""
     return _instructed(messages, _LISTING.format(functions=_listed(tools)))
+
+
+def lone_results_as_text(messages: Sequence[Message]) -> Iterator[Message]:
+    """Have the user tell of the results whose calls were trimmed from the history."""
+    follows_calls = False
+    for message in messages:
+        is_result = message["role"] == "tool"
+        follows_calls = follows_calls if is_result else "tool_calls" in message
+        is_lone = is_result and not follows_calls
+        yield {"role": "user", "content": _RESULT + message["content"]} if is_lone else message
 
 
 def calls_as_text(message: Message, form: CallFormat) -> Message:
