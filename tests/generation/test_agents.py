@@ -287,3 +287,18 @@ def test_a_result_whose_call_was_trimmed_is_shown(name):
     history = [say("user", "Z01"), result(0, "Z02"), say("assistant", "Z03"), say("user", "Z04")]
     prompt = plan(name, history, tools=TOOLS).prompt.text
     assert re.findall(r"Z0\d", prompt) == ["Z01", "Z02", "Z03", "Z04"]
+
+
+@pytest.mark.parametrize(
+    ("name", "history"),
+    [
+        ("Qwen3.5-4B", [say("system", "Zok")]),
+        ("meta-llama-Llama-3.1-8B-Instruct", [say("system", "Zok")]),
+        (
+            "mistralai-Ministral-3-14B-Reasoning-2512",
+            [say("user", "Hi"), say("assistant", ""), say("user", "Zok")],
+        ),
+    ],
+)
+def test_a_history_may_have_no_user_or_an_empty_answer(name, history):
+    assert "Zok" in plan(name, history, tools=TOOLS).prompt.text

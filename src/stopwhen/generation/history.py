@@ -103,6 +103,9 @@ def alternatives(messages: list[Message], thinking_field: str) -> Iterator[list[
         for each in messages
     ]
     yield _taking_turns(fold_system(unthinking, keep_first=True))
+    # Some need a user's turn, or text in every one.
+    filled = [{**each, "content": each["content"] or " "} for each in unthinking]
+    yield _taking_turns(fold_system(filled, keep_first=False))
 
 
 def _taking_turns(messages: Sequence[Message]) -> list[Message]:
