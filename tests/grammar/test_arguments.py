@@ -125,6 +125,8 @@ def test_every_json_number_ends(grammar, start):
     [
         (JsonSchema({"type": "string"}), f'"{"7" * 50}"'),
         (JsonSchema({"type": "string", "pattern": r"^\d{50}$"}), f'"{"7" * 50}"'),
+        (JsonSchema({"type": "string", "pattern": "^[0-9a-f]{32}$"}), f'"{"0" * 32}"'),
+        (JsonSchema({"type": "string", "minLength": 30}), f'"{"7" * 30}"'),
         (JsonSchema(INTEGER), str(2**64)),
         (Gbnf("root ::= [0-9]+"), "7" * 50),
     ],

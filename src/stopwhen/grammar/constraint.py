@@ -114,7 +114,7 @@ class Constraint:
     def _end_number(self, allowed: NDArray[np.bool_]) -> None:
         """Rule out another digit, unless the digits are in a string or nothing else can follow."""
         digits = self._tokens.digit_ids
-        in_string = allowed[self._tokens.starting_with(b'"')].any()
+        in_string = allowed[self._tokens.never_after_number_ids].any()
         if not in_string and np.count_nonzero(allowed) > np.count_nonzero(allowed[digits]):
             allowed[digits] = False
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import bisect
 import re
+import string
 from collections.abc import Sequence
 from functools import cached_property
 from typing import Protocol
@@ -55,6 +56,12 @@ class Tokens:
     def digit_ids(self) -> list[int]:
         """The ordinary tokens that begin with a digit."""
         return [token for digit in b"0123456789" for token in self.starting_with(bytes([digit]))]
+
+    @cached_property
+    def never_after_number_ids(self) -> list[int]:
+        """The ordinary tokens that begin with a quote, or with a letter that is no exponent's."""
+        firsts = set(('"' + string.ascii_letters).encode()) - set(b"eE")
+        return [token for first in firsts for token in self.starting_with(bytes([first]))]
 
     def is_text(self, token: int) -> bool:
         return bool(self.pieces[token]) and token not in self.markup_ids
