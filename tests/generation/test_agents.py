@@ -302,3 +302,16 @@ def test_a_result_whose_call_was_trimmed_is_shown(name):
 )
 def test_a_history_may_have_no_user_or_an_empty_answer(name, history):
     assert "Zok" in plan(name, history, tools=TOOLS).prompt.text
+
+
+def test_text_on_both_sides_of_a_call_is_kept_apart():
+    with reciting(QWEN3, f"Looking.\n{CALL}\nOne moment.") as (llm, _):
+        reply = llm.chat("Hi", tools=TOOLS)
+    assert (reply.text, len(reply.tool_calls)) == ("Looking.\nOne moment.", 1)
+
+
+def test_a_call_that_is_mentioned_in_bold_stays_text():
+    text = f"Use **{CALL}** for it."
+    with reciting(QWEN3, text) as (llm, _):
+        reply = llm.chat("Hi", tools=TOOLS)
+    assert (reply.text, reply.tool_calls) == (text, [])

@@ -12,7 +12,7 @@ from stopwhen.formats.markup import NAME, match
 Standing = Literal["first", "natural", "doubtful"]
 
 _FENCE = re.compile(r"\s*(`{3,}(?=[^`]*$)|~{3,})")
-_QUOTES_AND_BRACKETS = "`\"'‘“«([{<"
+_QUOTES_AND_BRACKETS = "`\"'‘“«([{<*"
 #: What follows a marker that a sentence only mentions, as in "the </think> tag".
 _SENTENCE_GOES_ON = re.compile(r"[.,;:)]| [a-z]")
 

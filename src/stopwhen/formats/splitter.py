@@ -75,8 +75,7 @@ class Splitter:
         self._calls_made = self._mentions = 0
         self._examined = 0  # How much of what is held in doubt has been read.
         self._deltas: list[CallDelta] = []
-        self._has_answer = place == "answer"
-        self._split_by_server = self._closed_early = False
+        self._has_answer = self._split_by_server = self._closed_early = False
         self._state: Callable[[], bool] = {
             "opening": self._opening,
             "reasoning": self._before_reasoning,
@@ -152,7 +151,7 @@ class Splitter:
         self._held, self._place = "", "answer"
         self._state = self._answer
         if led_into and not constrained:
-            self._state, self._prose = self._after_thinking, Prose()
+            self._state, self._prose, self._has_answer = self._after_thinking, Prose(), False
         if constrained:
             self._look_for(None, "")
 
@@ -202,8 +201,7 @@ class Splitter:
             self._pieces.append(Piece("reasoning", reasoning))
         if answer and self._place == "reasoning":
             self._pieces.append(Piece("closer", self._thinking.closing))
-            self._place = "answer"
-            self._state = self._answer if self._has_answer else self._before_answer
+            self._place, self._state = "answer", self._before_answer
 
     # Between the parts.
 
@@ -258,7 +256,8 @@ class Splitter:
         space = len(self._held) - len(self._held.lstrip())
         if space == len(self._held) and not self._ending and space <= MAX_HELD_SPACE:
             return False
-        self._emit("markup", self._held.rfind("\n", 0, space) + 1 or space)
+        if space == len(self._held) or not self._has_answer:  # Else they divide two stretches.
+            self._emit("markup", self._held.rfind("\n", 0, space) + 1 or space)
         if self._held:
             self._state = self._answer
         return True
