@@ -9,7 +9,7 @@ from typing import Any
 
 from stopwhen.engines.protocol import Engine
 from stopwhen.engines.template import ChatTemplate, Rendered
-from stopwhen.errors import RequestError
+from stopwhen.errors import RequestError, unsupported
 from stopwhen.formats import THINK, Thinking, Toolset, place_after
 from stopwhen.formats.calls import GENERAL
 from stopwhen.formats.inference import ReplyFormat
@@ -22,7 +22,7 @@ from stopwhen.generation.general_tools import (
     spell_out,
 )
 from stopwhen.generation.messages import Message, plain_messages
-from stopwhen.generation.support import unsupported
+from stopwhen.generation.support import lacking
 from stopwhen.generation.tools import Tools, tools_of
 from stopwhen.grammar import Arguments, Grammar, enforceable
 from stopwhen.params import Params, is_neutral
@@ -113,7 +113,7 @@ def _variables(template: ChatTemplate, params: Params) -> dict[str, Any]:
     if effort not in (None, "none"):
         if "reasoning_effort" not in template.source:
             fault = "the model's chat template has no such setting; use thinking_budget"
-            raise RequestError(fault, param="reasoning_effort", code="unsupported_parameter")
+            raise unsupported("reasoning_effort", fault)
         variables["reasoning_effort"] = effort
     return variables
 
@@ -123,20 +123,19 @@ def _thinking(template: ChatTemplate, params: Params) -> Thinking | None:
         return template.format.thinking
     if re.search("think|thought|reason", template.source, re.IGNORECASE):
         fault = "the markers of this model's thinking are not known, so it cannot be closed"
-        raise RequestError(fault, param="thinking_budget", code="unsupported_parameter")
+        raise unsupported("thinking_budget", fault)
     return THINK  # A model that thinks under a plain template does so in these.
 
 
 def _calls(engine: Engine, reply: ReplyFormat, tools: Tools) -> Calls:
     if (form := reply.calls) is None:
-        raise RequestError(
+        raise unsupported(
+            "tools",
             "how this model's chat template writes tool calls is not understood; serve it with "
             "llama-server or vLLM, and run stopwhen in front of that with --engine URL",
-            param="tools",
-            code="unsupported_parameter",
         )
     if "grammar" not in engine.supports:
-        raise unsupported(engine, "tools", "the grammar that tool calls need")
+        raise lacking(engine, "tools", "the grammar that tool calls need")
     arguments = {
         name: enforceable(Arguments(schema, form.tags, strict=name in tools.strict))
         for name, schema in tools.callable.items()

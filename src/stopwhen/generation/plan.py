@@ -16,7 +16,7 @@ from stopwhen.formats.thinking import NO_FRAME
 from stopwhen.generation.chat import Calls, ChatRenderer
 from stopwhen.generation.messages import Message, check_messages, split_prefill
 from stopwhen.generation.shape import grammar_of
-from stopwhen.generation.support import needs_engine_echo, refuse_unsupported, unsupported
+from stopwhen.generation.support import lacking, needs_engine_echo, refuse_unsupported
 from stopwhen.grammar import Grammar, check
 from stopwhen.params import Params, alternatives_wanted
 from stopwhen.params.stops import rule_of
@@ -109,7 +109,7 @@ class Planner:
         else:
             raise RequestError("must be a string or a list of token ids", param="prompt")
         if needs_engine_echo(params, prompt) and "echo" not in self._engine.supports:
-            raise unsupported(self._engine, "echo", "echoing token ids or the prompt's logprobs")
+            raise lacking(self._engine, "echo", "echoing token ids or the prompt's logprobs")
         return replace(self._shared, prompt=prompt, echo=params.get("echo", False))
 
     def _plan_chat(self, given: object) -> Plan:
@@ -129,7 +129,7 @@ class Planner:
             plan = replace(plan, start=start, returns_start=plan.params.get("echo", False))
         if plan.start and not self._engine.continues_chat:
             param = "messages" if prefill else "start"
-            raise unsupported(self._engine, param, "continuing a message")
+            raise lacking(self._engine, param, "continuing a message")
         return replace(plan, start=_fit_start(plan)) if plan.start else plan
 
 

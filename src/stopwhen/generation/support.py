@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from stopwhen.engines.protocol import Engine, Prompt
-from stopwhen.errors import RequestError
+from stopwhen.errors import RequestError, unsupported
 from stopwhen.grammar import Grammar
 from stopwhen.params import Params, alternatives_wanted, is_neutral
 from stopwhen.rules import Rule
@@ -41,13 +41,13 @@ def refuse_unsupported(
         honoured |= {"add_generation_prompt"}
     for name in params:
         if name not in honoured and not is_neutral(name, params):
-            raise unsupported(engine, name)
+            raise lacking(engine, name)
 
     if chat and not (engine.template or engine.continues_chat):
         if not is_neutral("thinking_budget", params):
-            raise unsupported(engine, "thinking_budget", "continuing a message")
+            raise lacking(engine, "thinking_budget", "continuing a message")
         if can_recover(rule):
-            raise unsupported(engine, "stop_when", "continuing a message, which recovery needs")
+            raise lacking(engine, "stop_when", "continuing a message, which recovery needs")
 
 
 def needs_engine_echo(params: Params, prompt: Prompt) -> bool:
@@ -58,6 +58,5 @@ def needs_engine_echo(params: Params, prompt: Prompt) -> bool:
     )
 
 
-def unsupported(engine: Engine, param: str, what: str = "this parameter") -> RequestError:
-    fault = f"{engine.name} does not support {what}"
-    return RequestError(fault, param=param, code="unsupported_parameter")
+def lacking(engine: Engine, param: str, what: str = "this parameter") -> RequestError:
+    return unsupported(param, f"{engine.name} does not support {what}")
