@@ -66,6 +66,11 @@ def thinking_of(template: str) -> Thinking | None:
     return next((each for each in _OTHERS if each.closer in template), None)
 
 
+def speaks_of_thinking(template: str) -> bool:
+    """Whether a chat template shows any sign that its model thinks, in whatever markers."""
+    return bool(re.search("think|thought|reason", template, re.IGNORECASE))
+
+
 def place_after(prompt: str, thinking: Thinking | None, frame: Frame = NO_FRAME) -> Place:
     """Where the reply to a prompt begins, since a template may open or close the thinking."""
     ending = prompt[-256:].rstrip()

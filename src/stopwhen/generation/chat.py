@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
@@ -13,6 +12,7 @@ from stopwhen.errors import RequestError, unsupported
 from stopwhen.formats import THINK, Thinking, Toolset, place_after
 from stopwhen.formats.calls import GENERAL
 from stopwhen.formats.inference import ReplyFormat
+from stopwhen.formats.thinking import speaks_of_thinking
 from stopwhen.generation import history
 from stopwhen.generation.call_grammar import call_grammar
 from stopwhen.generation.general_tools import (
@@ -121,7 +121,7 @@ def _variables(template: ChatTemplate, params: Params) -> dict[str, Any]:
 def _thinking(template: ChatTemplate, params: Params) -> Thinking | None:
     if template.format.thinking or is_neutral("thinking_budget", params):
         return template.format.thinking
-    if re.search("think|thought|reason", template.source, re.IGNORECASE):
+    if speaks_of_thinking(template.source):
         fault = "the markers of this model's thinking are not known, so it cannot be closed"
         raise unsupported("thinking_budget", fault)
     return THINK  # A model that thinks under a plain template does so in these.

@@ -6,7 +6,6 @@ thinking does not send them.
 
 from __future__ import annotations
 
-import re
 from collections.abc import AsyncIterator, Awaitable
 from dataclasses import replace
 from itertools import count
@@ -17,7 +16,7 @@ from stopwhen.engines.remote.faults import is_unanswered, optional_route
 from stopwhen.engines.remote.server import Server
 from stopwhen.errors import RequestError, StopwhenError, unsupported
 from stopwhen.formats import THINK, Piece, Splitter, Thinking, place_after
-from stopwhen.formats.thinking import thinking_of
+from stopwhen.formats.thinking import speaks_of_thinking, thinking_of
 from stopwhen.params import is_neutral
 from stopwhen.rules.base import can_recover
 from stopwhen.transcript import TokenSpan
@@ -25,7 +24,6 @@ from stopwhen.transcript import TokenSpan
 Answer = TypeVar("Answer")
 
 _SAMPLE = "SAMPLE-TEXT"
-_HINT = re.compile("think|thought|reason", re.IGNORECASE)
 
 
 async def translate_thinking(server: Server, request: Request) -> tuple[Request, bool]:
@@ -111,7 +109,7 @@ async def _thinking_format(server: Server, request: Request) -> tuple[Thinking |
     if markers := thinking_of(shown):
         return markers, has_field
     # Another stopwhen that shows no template either has no markers, or translates these itself.
-    if (shown or server.dialect.is_stopwhen) and not (has_field or _HINT.search(shown)):
+    if (shown or server.dialect.is_stopwhen) and not (has_field or speaks_of_thinking(shown)):
         return THINK, False
     model = request.params.get("model")
     tokens = await _if_answered(server.tokenize(THINK.closer, model, add_special=False))
