@@ -1,29 +1,26 @@
-"""The FastAPI application: its routes, and the API key that guards them."""
+"""The FastAPI application and its routes."""
 
 from __future__ import annotations
 
 import asyncio
 import functools
 import json
-import secrets
-import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
 from typing import Any
 
 from fastapi import FastAPI, Request, Response
 from fastapi.middleware.cors import CORSMiddleware
-from fastapi.responses import JSONResponse
-from prometheus_client import CONTENT_TYPE_LATEST
 from starlette.exceptions import HTTPException
-from starlette.types import ASGIApp, Receive, Scope, Send
 
 from stopwhen import __version__
 from stopwhen.engines import Engine
 from stopwhen.errors import RequestError, StopwhenError
 from stopwhen.server import tokens
+from stopwhen.server.keys import RequireKey
 from stopwhen.server.openapi import components, takes
 from stopwhen.server.playground import playground
+from stopwhen.server.reporting import add_reporting_routes
 from stopwhen.server.request import parse_body, read_body
 from stopwhen.server.response import GeneratingResponse
 from stopwhen.server.service import Service, Settings
@@ -47,7 +44,7 @@ def create_app(engine: Engine, settings: Settings) -> FastAPI:
     service = Service(engine, settings)
     _add_generating_routes(app, service)
     _add_token_routes(app, service)
-    _add_reporting_routes(app, service)
+    add_reporting_routes(app, service)
     app.add_api_route("/", playground, include_in_schema=False)
     for kind in (StopwhenError, HTTPException, Exception):
         app.add_exception_handler(kind, _answer_error)
@@ -60,23 +57,6 @@ def create_app(engine: Engine, settings: Settings) -> FastAPI:
     routes = app.openapi
     app.openapi = functools.cache(lambda: routes() | {"components": {"schemas": components()}})  # type: ignore[method-assign]
     return app
-
-
-class RequireKey:
-    """Middleware that asks for the API key, on all but the health check and the static page."""
-
-    def __init__(self, app: ASGIApp, key: str) -> None:
-        self._app = app
-        self._key = key.encode()
-
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        app = self._app
-        if scope["type"] == "http" and scope["path"] not in ("/", "/health"):
-            scheme, _, key = dict(scope["headers"]).get(b"authorization", b"").partition(b" ")
-            if scheme.lower() != b"bearer" or not secrets.compare_digest(key.strip(), self._key):
-                fault = "this server needs its API key, as Authorization: Bearer KEY"
-                app = error_response(RequestError(fault, code="invalid_api_key", status=401))
-        await app(scope, receive, send)
 
 
 def _add_generating_routes(app: FastAPI, service: Service) -> None:
@@ -114,29 +94,6 @@ def _add_token_routes(app: FastAPI, service: Service) -> None:
     add("/tokenize", tokens.tokenize, "Tokenize")
     add("/detokenize", tokens.detokenize, "Detokenize")
     add("/apply-template", tokens.apply_template, "Chat")
-
-
-def _add_reporting_routes(app: FastAPI, service: Service) -> None:
-    engine, started = service.engine, int(time.time())
-
-    @app.get("/v1/models")
-    async def models() -> Response:
-        about = {"object": "model", "created": started, "owned_by": "stopwhen"}
-        listed = [{"id": name, **about} for name in await engine.models()]
-        return JSONResponse({"object": "list", "data": listed})
-
-    @app.get("/health")
-    async def health() -> Response:
-        """200 while the engine can serve, and 503 with the reason when it cannot."""
-        if fault := (await engine.status()).fault:
-            return JSONResponse({"status": "error", "reason": fault}, 503)
-        return JSONResponse({"status": "ok"})
-
-    @app.get("/metrics", response_class=Response)
-    async def metrics() -> Response:
-        """Counters for Prometheus."""
-        report = service.metrics.render(service.in_flight, await engine.status())
-        return Response(report, media_type=CONTENT_TYPE_LATEST)
 
 
 async def _answer_error(request: Request, error: Exception) -> Response:

@@ -15,7 +15,8 @@ from stopwhen.generation.replies import Chunk
 from stopwhen.server import limits
 from stopwhen.server.request import PlannedRequest, parse_body, plan_request, read_body
 from stopwhen.server.service import Service
-from stopwhen.server.wire.base import Framer, Wire, encode, error_body, frame
+from stopwhen.server.wire.base import Wire, encode, error_body, frame
+from stopwhen.server.wire.openai import Framer
 
 _STREAM_HEADERS = [
     (b"content-type", b"text/event-stream; charset=utf-8"),

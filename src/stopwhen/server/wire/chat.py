@@ -6,7 +6,8 @@ from collections.abc import Iterable
 
 from stopwhen.formats import CallDelta
 from stopwhen.generation.replies import Choice, Chunk
-from stopwhen.server.wire.base import Json, OpenAiWire, token_entries
+from stopwhen.server.wire.base import Json, token_entries
+from stopwhen.server.wire.openai import OpenAiWire
 
 
 class ChatWire(OpenAiWire):

@@ -6,7 +6,8 @@ from collections import Counter
 
 from stopwhen.generation.replies import Choice, Chunk
 from stopwhen.server.request import PlannedRequest
-from stopwhen.server.wire.base import Json, OpenAiWire
+from stopwhen.server.wire.base import Json
+from stopwhen.server.wire.openai import OpenAiWire
 from stopwhen.transcript import Logprob
 
 
