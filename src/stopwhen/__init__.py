@@ -25,12 +25,13 @@ from stopwhen.rules import (
 if TYPE_CHECKING:
     from stopwhen.generation.async_llm import AsyncLLM
     from stopwhen.generation.llm import LLM
-    from stopwhen.generation.replies import Choice, Chunk, Reply, ToolCall, Usage
+    from stopwhen.generation.replies import Action, Choice, Chunk, Reply, ToolCall, Usage, Vote
 
 __version__ = "0.1.0"
 
 __all__ = [
     "LLM",
+    "Action",
     "AsyncLLM",
     "Choice",
     "Chunk",
@@ -44,6 +45,7 @@ __all__ = [
     "StopwhenError",
     "ToolCall",
     "Usage",
+    "Vote",
     "Watcher",
     "any_of",
     "code_block",
@@ -60,7 +62,7 @@ __all__ = [
 
 # These are imported on first use, so that rules work where no dependency is installed.
 _LAZY = {"LLM": "llm", "AsyncLLM": "async_llm"} | dict.fromkeys(
-    ("Choice", "Chunk", "Reply", "ToolCall", "Usage"), "replies"
+    ("Action", "Choice", "Chunk", "Reply", "ToolCall", "Usage", "Vote"), "replies"
 )
 
 if not TYPE_CHECKING:

@@ -12,6 +12,7 @@ from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass
 from typing import Any, Literal, TypeAlias
 
+from stopwhen.engines.detour import RuledOut
 from stopwhen.engines.template import ChatTemplate, Rendered
 from stopwhen.errors import RequestError
 from stopwhen.formats import CallDelta
@@ -50,6 +51,7 @@ class Request:
         named: Texts that rules and formats look for. A control token gives no text unless it is
             in one of these.
         avoid: Continuations of `prefix` that turned out to be loops, to steer away from.
+        ruled_out: Continuations of `prefix` that the model must leave, if the engine `detours`.
     """
 
     prompt: Prompt
@@ -62,6 +64,7 @@ class Request:
     echo: bool = False
     named: Sequence[str] = ()
     avoid: Sequence[str] = ()
+    ruled_out: Sequence[RuledOut] = ()
 
 
 @dataclass(frozen=True, slots=True)
@@ -120,6 +123,7 @@ class Engine(ABC):
         concurrency: How many requests are worth giving it at once.
         slots: How many of those it runs at once, where that is known.
         continues_chat: Whether a chat can be given a `prefix`.
+        detours: Whether it acts on `ruled_out`. For any other, `engines/detour.py` does.
     """
 
     name: str
@@ -129,6 +133,7 @@ class Engine(ABC):
     concurrency: int = 64
     slots: int | None = None
     continues_chat: bool = True
+    detours: bool = False
 
     @abstractmethod
     def generate(self, request: Request) -> AbstractAsyncContextManager[AsyncIterator[Step]]:
@@ -146,6 +151,10 @@ class Engine(ABC):
         self, text: str, *, add_special: bool = False, parse_special: bool = True
     ) -> list[int]:
         raise RequestError(f"{self.name} does not share its tokenizer")
+
+    async def spell(self, text: str) -> list[tuple[int, bytes]]:
+        """The ids and bytes of text in mid-reply, none a control token; or none, if not known."""
+        return []
 
     async def detokenize(self, tokens: Sequence[int]) -> bytes:
         raise RequestError(f"{self.name} does not share its tokenizer")

@@ -35,6 +35,7 @@ class Plan:
         frame: The markup around the answer.
         place: Where `start` begins.
         echo: Whether the prompt is returned ahead of the reply.
+        always: The operator's rule.
     """
 
     prompt: Prompt
@@ -48,6 +49,7 @@ class Plan:
     place: Place = "answer"
     calls: Calls | None = None
     echo: bool = False
+    always: Rule | None = None
 
     @cached_property
     def alternatives(self) -> int | None:
@@ -86,12 +88,15 @@ class Planner:
     Rules, schemas and templates can be large, so both steps belong off an event loop.
     """
 
-    def __init__(self, engine: Engine, params: Params, *, chat: bool) -> None:
+    def __init__(
+        self, engine: Engine, params: Params, *, chat: bool, always: Rule | None = None
+    ) -> None:
         self._engine = engine
         self._chat = chat
         if grammar := grammar_of(params):
             check(grammar)
         self._shared = Plan("", params, rule_of(params), grammar, params.get("start", ""))
+        self._shared = replace(self._shared, always=always)
         template = engine.template if chat else None
         self._renderer = ChatRenderer(engine, template, params) if template else None
         refuse_unsupported(engine, params, self._shared.rule, grammar, chat=chat)

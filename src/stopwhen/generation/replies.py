@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from typing import Any, Literal
 
 from stopwhen.engines.protocol import FinishReason
@@ -13,7 +13,7 @@ from stopwhen.formats import CallDelta
 from stopwhen.rules import StoppedBy
 from stopwhen.transcript import Logprob
 
-ThinkingClosed = Literal["budget", "loop"]
+ThinkingClosed = Literal["budget", "loop", "rule"]
 
 
 @dataclass(frozen=True)
@@ -61,6 +61,48 @@ class ToolCall:
         return {"id": self.id, "type": "function", "function": function}
 
 
+@dataclass(frozen=True)
+class Action:
+    """Something that a rule did to a reply, short of ending it.
+
+    Attributes:
+        rule: The type of the rule, such as `ban`.
+        name: The rule's `name`.
+        action: `retry`, `insert` or `answer`.
+        scope: `answer` or `reasoning`.
+        start: Where in that text the inserted text begins, or the place that was gone back to.
+        end: Where the inserted text ends, or else `start`.
+    """
+
+    rule: str
+    name: str | None
+    action: str
+    scope: str
+    start: int
+    end: int
+
+    def to_json(self) -> dict[str, Any]:
+        return asdict(self)
+
+
+@dataclass(frozen=True)
+class Vote:
+    """How the samples of a reply voted.
+
+    Attributes:
+        answer: The one with the most votes, or None if every sample abstained.
+        counts: The votes for each answer, most first.
+        settled: Whether the winner got its lead, or could not be caught.
+    """
+
+    answer: str | None
+    counts: dict[str, int]
+    settled: bool
+
+    def to_json(self) -> dict[str, Any]:
+        return asdict(self)
+
+
 @dataclass(slots=True)
 class Chunk:
     """What is new in one choice. Its last chunk has a `finish_reason`, and the fields after it."""
@@ -76,6 +118,7 @@ class Chunk:
     usage: Usage | None = None
     recoveries: int = 0
     thinking_closed: ThinkingClosed | None = None
+    actions: Sequence[Action] = ()
 
 
 @dataclass(frozen=True)
@@ -87,6 +130,7 @@ class Choice:
         token_ids: Those of what was generated and kept, where the engine gives them.
         recoveries: How many times it went back out of a loop.
         thinking_closed: What closed the thinking, if the model did not.
+        actions: What its rules did short of stopping it, in order.
     """
 
     index: int = 0
@@ -99,6 +143,7 @@ class Choice:
     logprobs: list[Logprob] = field(default_factory=list, repr=False)
     recoveries: int = 0
     thinking_closed: ThinkingClosed | None = None
+    actions: list[Action] = field(default_factory=list)
 
     def to_json(self) -> dict[str, Any]:
         """Plain data, without the token ids or any optional field that is empty."""
@@ -108,6 +153,7 @@ class Choice:
             "logprobs": [_plain(each) for each in self.logprobs],
             "recoveries": self.recoveries,
             "thinking_closed": self.thinking_closed,
+            "actions": [action.to_json() for action in self.actions],
         }
         return {
             "text": self.text,
@@ -123,11 +169,13 @@ class Reply:
 
     Attributes:
         error: Why this row of a batch failed. The text up to the failure is kept.
+        vote: The tally, if a vote was asked for. The first choice is then a winner.
     """
 
     choices: list[Choice]
     usage: Usage
     error: StopwhenError | None = None
+    vote: Vote | None = None
 
     @property
     def text(self) -> str:
@@ -153,11 +201,17 @@ class Reply:
     def recoveries(self) -> int:
         return self.choices[0].recoveries
 
+    @property
+    def actions(self) -> list[Action]:
+        return self.choices[0].actions
+
     def to_json(self) -> dict[str, Any]:
         """The first choice and `usage`, with all the `choices` if there are several."""
         record = {**self.choices[0].to_json(), "usage": self.usage.to_json()}
         if len(self.choices) > 1:
             record["choices"] = [choice.to_json() for choice in self.choices]
+        if self.vote:
+            record["vote"] = self.vote.to_json()
         return record
 
 
@@ -193,6 +247,7 @@ def _choice(chunks: Sequence[Chunk]) -> Choice:
         logprobs=[each for chunk in chunks for each in chunk.logprobs],
         recoveries=last.recoveries,
         thinking_closed=last.thinking_closed,
+        actions=list(last.actions),
     )
 
 

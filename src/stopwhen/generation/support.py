@@ -13,7 +13,8 @@ from stopwhen.rules.base import can_recover
 ON_EVERY_ENGINE = frozenset(
     {"stop", "stop_when", "stop_regex", "include_stop_str_in_output", "repetition_detection"}
     | {"max_tokens", "max_time", "start", "model", "n", "echo"}
-    | {"continue_final_message", "thinking_budget"}
+    | {"continue_final_message", "thinking_budget", "thinking_budget_message"}
+    | {"banned_strings", "bad_words", "vote"}
 )
 
 #: What it also does wherever it renders the chat template.

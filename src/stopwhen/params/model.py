@@ -36,6 +36,13 @@ class RepetitionDetection(TypedDict, total=False):
     min_count: Count
 
 
+@_closed
+class VoteOptions(TypedDict, total=False):
+    lead: Annotated[Count, Field(ge=1)] | None
+    width: Annotated[Count, Field(ge=1)] | None
+    key: SkipValidation[Any]
+
+
 @_documented
 class Stopping(TypedDict, total=False):
     stop: Annotated[Sequence[str], OneOrMany, within("MAX_STOPS")]
@@ -46,6 +53,10 @@ class Stopping(TypedDict, total=False):
     """Patterns that end the reply, and stay in it."""
     stop_token_ids: Annotated[Sequence[Count], within("MAX_TOKEN_ENTRIES"), Neutral([])]
     """Tokens that end the reply."""
+    banned_strings: Annotated[Sequence[str], OneOrMany, Neutral([])]
+    """Texts that the model goes back from, in any case, even inside a word."""
+    bad_words: Annotated[Sequence[str], OneOrMany, Neutral([])]
+    """Whole words that the model goes back from, in the case that is given."""
     include_stop_str_in_output: Flag
     """Keep the text of `stop` or `stop_token_ids` that ended the reply."""
     repetition_detection: RepetitionDetection
@@ -151,6 +162,8 @@ class Output(TypedDict, total=False):
     """The model that a remote engine is asked for. A local engine accepts any name."""
     n: Annotated[Count, Field(ge=1), within("MAX_CHOICES")]
     """How many choices to generate."""
+    vote: Annotated[Flag | VoteOptions, Neutral(False)]
+    """Sample until one answer is `lead` votes ahead, with `n` as the cap."""
     logprobs: Annotated[Flag | Count, within("MAX_TOP_LOGPROBS")]
     """Report each token's log probability. A number also asks for that many alternatives."""
     top_logprobs: Annotated[Count, within("MAX_TOP_LOGPROBS")]
@@ -186,6 +199,8 @@ class Chat(TypedDict, total=False):
     """How hard to think, for a template or a server that takes it."""
     thinking_budget: Annotated[CountOrAll, Neutral(-1), ChatOnly()]
     """Tokens after which the thinking is closed, so that the model answers."""
+    thinking_budget_message: Annotated[str, Tunes("thinking_budget"), ChatOnly()]
+    """Text that is written at the end of the thinking, when the budget closes it."""
 
 
 @_closed
