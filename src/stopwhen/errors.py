@@ -11,6 +11,7 @@ class StopwhenError(Exception):
         param: The parameter at fault, such as ``stop_when[1].pattern``.
         code: A stable name for the cause, such as ``context_length_exceeded``.
         status: The HTTP status that the server answers with.
+        retry_after: The seconds that a remote server said to wait, if it said.
     """
 
     status = 500
@@ -23,12 +24,14 @@ class StopwhenError(Exception):
         code: str | None = None,
         status: int | None = None,
         text: str = "",
+        retry_after: float | None = None,
     ) -> None:
         super().__init__(message)
         self.message = message
         self.param = param
         self.code = code
         self.text = text
+        self.retry_after = retry_after
         if status is not None:
             self.status = status
 
