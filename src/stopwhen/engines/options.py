@@ -38,6 +38,8 @@ class EngineOptions(TypedDict, total=False):
     engine_key: str | None
     #: Seconds for which a remote server may stay silent.
     engine_timeout: float | None
+    #: Whether a remote server's chat template opens the thinking, so that replies begin inside it.
+    opens_thinking: bool | None
 
 
 def check_options(options: EngineOptions, engine: str, taken: Collection[str]) -> None:
@@ -50,6 +52,9 @@ def check_options(options: EngineOptions, engine: str, taken: Collection[str]) -
         if name == "gpu_layers":
             if value is not None and (type(value) is not int or value < ALL_LAYERS):
                 raise RequestError(f"must be a count, or -1 for all, not {value!r}", param=name)
+        elif name == "opens_thinking":
+            if not isinstance(value, bool | None):
+                raise RequestError(f"must be true or false, not {value!r}", param=name)
         elif isinstance(value, int | float) and value <= 0:
             raise RequestError(f"must be more than 0, not {value}", param=name)
 

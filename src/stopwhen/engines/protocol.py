@@ -13,6 +13,7 @@ from dataclasses import dataclass
 from typing import Any, Literal, TypeAlias
 
 from stopwhen.engines.detour import RuledOut
+from stopwhen.engines.extras import Extras
 from stopwhen.engines.template import ChatTemplate, Rendered
 from stopwhen.errors import RequestError
 from stopwhen.formats import CallDelta
@@ -89,6 +90,7 @@ class Step:
         calls: Tool calls that a server has already parsed.
         finish: Why the engine ended. A stream that does not fail has this on its last step only.
         is_end_token: Whether `text` spells the end-of-sequence token, because a rule names it.
+        extras: What a server has sent that is only passed on.
     """
 
     text: str = ""
@@ -100,6 +102,7 @@ class Step:
     prompt_info: PromptInfo | None = None
     finish: FinishReason | None = None
     is_end_token: bool = False
+    extras: Extras | None = None
 
 
 @dataclass(frozen=True)
@@ -124,6 +127,7 @@ class Engine(ABC):
         slots: How many of those it runs at once, where that is known.
         continues_chat: Whether a chat can be given a `prefix`.
         detours: Whether it acts on `ruled_out`. For any other, `engines/detour.py` does.
+        relays: Whether there is a server behind it, to which fields and routes can be passed on.
     """
 
     name: str
@@ -134,6 +138,7 @@ class Engine(ABC):
     slots: int | None = None
     continues_chat: bool = True
     detours: bool = False
+    relays: bool = False
 
     @abstractmethod
     def generate(self, request: Request) -> AbstractAsyncContextManager[AsyncIterator[Step]]:

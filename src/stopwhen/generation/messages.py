@@ -49,8 +49,14 @@ def check_messages(given: object) -> list[Message]:
     return messages
 
 
-def split_prefill(messages: list[Message], params: Params) -> tuple[list[Message], Message | None]:
-    """Separate a final assistant message that is to be continued, in plain form."""
+def split_prefill(
+    messages: list[Message], params: Params, *, by_default: bool = True
+) -> tuple[list[Message], Message | None]:
+    """Separate a final assistant message that is to be continued, in plain form.
+
+    Args:
+        by_default: Whether it is, if `continue_final_message` does not say.
+    """
     last = messages[-1]
     possible = last["role"] == "assistant" and not last.get("tool_calls")
     asked = params.get("continue_final_message")
@@ -60,7 +66,8 @@ def split_prefill(messages: list[Message], params: Params) -> tuple[list[Message
     if asked and params.get("add_generation_prompt"):
         fault = "cannot be true together with continue_final_message"
         raise RequestError(fault, param="add_generation_prompt")
-    if not possible or asked is False or params.get("add_generation_prompt"):
+    wanted = by_default if asked is None else asked
+    if not (possible and wanted) or params.get("add_generation_prompt"):
         return messages, None
     # The parts of a prefill are one stretch of the model's text.
     return messages[:-1], _plain(last, f"messages[{len(messages) - 1}]", between_parts="")

@@ -14,7 +14,7 @@ from stopwhen.params.model import GROUPS, Params
 Note = TypeVar("Note")
 
 _HINTS = get_type_hints(Params, include_extras=True)
-NAMES = tuple(_HINTS)
+NAMES = tuple(name for group in GROUPS.values() for name in group.__annotations__)
 
 
 def _notes(name: str, kind: type[Note]) -> Iterator[Note]:

@@ -32,6 +32,8 @@ _FIRST_PAUSE_SECONDS = 0.1
 class RemoteEngine(Engine):
     """A server with OpenAI's API. One that is not up yet is identified when it is needed."""
 
+    relays = True
+
     def __init__(self, url: str, model: str | None, options: EngineOptions) -> None:
         check_options(options, "a remote server", _OPTIONS)
         name = options.get("dialect")
