@@ -14,6 +14,7 @@ from typing import Any, Literal, TypeAlias
 
 from stopwhen.engines.detour import RuledOut
 from stopwhen.engines.extras import Extras
+from stopwhen.engines.lease import Lease
 from stopwhen.engines.template import ChatTemplate, Rendered
 from stopwhen.errors import RequestError
 from stopwhen.formats import CallDelta
@@ -53,6 +54,7 @@ class Request:
             in one of these.
         avoid: Continuations of `prefix` that turned out to be loops, to steer away from.
         ruled_out: Continuations of `prefix` that the model must leave, if the engine `detours`.
+        lease: Shared with the next request that will begin with the same tokens, if one may come.
     """
 
     prompt: Prompt
@@ -66,6 +68,7 @@ class Request:
     named: Sequence[str] = ()
     avoid: Sequence[str] = ()
     ruled_out: Sequence[RuledOut] = ()
+    lease: Lease | None = None
 
 
 @dataclass(frozen=True, slots=True)

@@ -22,6 +22,7 @@ from stopwhen.params.spellings import (
     respell,
 )
 from stopwhen.params.unicode import refuse_surrogates
+from stopwhen.params.vote import complete_vote
 from stopwhen.rules import rule
 
 Functions = Mapping[str, Callable[..., Any]]
@@ -57,6 +58,7 @@ def parse_params(
         raise RequestError(f"is more than max_tokens, {params['max_tokens']}", param="min_tokens")
     if params.get("logprobs") is False and params.get("top_logprobs"):
         raise RequestError("needs logprobs, which is false", param="top_logprobs")
+    complete_vote(params)
     if "samplers" in params:
         params["samplers"] = sampler_names(spelt["samplers"])
     if params.get("stop_when", []) != []:
@@ -88,6 +90,9 @@ def _explain(error: ValidationError, given: Mapping[str, Any]) -> RequestError:
     """Report the first faulty parameter, under the name that the caller used for it."""
     faults = error.errors(include_url=False, include_input=False)
     name, *path = faults[0]["loc"]
+    if name == "vote" and isinstance(given.get("vote"), Mapping):  # So it was not meant as a flag.
+        faults = [fault for fault in faults if fault["loc"][:2] != ("vote", "bool")][:1]
+        path = list(faults[0]["loc"][2:])
     reasons = dict.fromkeys(
         fault["msg"].removeprefix("Value error, ").replace("Input should", "must")
         for fault in faults
@@ -96,6 +101,6 @@ def _explain(error: ValidationError, given: Mapping[str, Any]) -> RequestError:
     param = next(spelling for spelling in given if main_name(spelling) == name)
     if path and isinstance(path[0], int):
         param += f"[{path[0]}]"
-    elif path and name == "repetition_detection":
+    elif path and name in ("repetition_detection", "vote"):
         param += f".{path[0]}"
     return RequestError(", or ".join(list(reasons)[:2]), param=param)
