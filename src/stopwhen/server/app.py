@@ -97,11 +97,13 @@ def _add_token_routes(app: FastAPI, service: Service) -> None:
 
 
 async def _answer_error(request: Request, error: Exception) -> Response:
+    path = request.url.path
     if isinstance(error, StopwhenError):
-        return error_response(error)
+        return error_response(error, path)
     if isinstance(error, HTTPException):
-        fault = f"{error.detail}: {request.method} {request.url.path[:200]}"
-        response = error_response(RequestError(fault, status=error.status_code))
+        fault = f"{error.detail}: {request.method} {path[:200]}"
+        response = error_response(RequestError(fault, status=error.status_code), path)
         response.headers.update(error.headers or {})
         return response
-    return error_response(StopwhenError("an internal error; the server's log has the details"))
+    fault = "an internal error; the server's log has the details"
+    return error_response(StopwhenError(fault), path)

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import json
+import math
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
 from typing import Any, ClassVar, TypeAlias
@@ -19,7 +21,14 @@ Json: TypeAlias = dict[str, Any]
 encode = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
 
 _ERROR_TYPES = {401: "authentication_error", 429: "rate_limit_error"}
-_ERROR_HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 429: {"Retry-After": "1"}}
+_ANTHROPIC_ERROR_TYPES = _ERROR_TYPES | {
+    403: "permission_error",
+    404: "not_found_error",
+    413: "request_too_large",
+    503: "overloaded_error",
+    504: "timeout_error",
+}
+_ANTHROPIC_PATH = re.compile(r"(/v1)*/messages(/|$)")
 
 
 class Wire(ABC):
@@ -66,10 +75,24 @@ def error_body(error: StopwhenError) -> Json:
     return {"error": {**report, "text": error.text} if error.text else report}
 
 
-def error_response(error: StopwhenError) -> Response:
+def anthropic_error_body(error: StopwhenError) -> Json:
+    """An error in Anthropic's shape, with the other fields of OpenAI's beside its own."""
+    report = error_body(error)["error"]
+    usual = "invalid_request_error" if error.status < 500 else "api_error"
+    report["type"] = _ANTHROPIC_ERROR_TYPES.get(error.status, usual)
+    if error.code == "context_length_exceeded":  # Agents shorten their history on these words.
+        report["message"] = f"prompt is too long: {error}"
+    return {"type": "error", "error": report}
+
+
+def error_response(error: StopwhenError, path: str = "") -> Response:
+    """The error in the shape of the API that `path` belongs to."""
+    shape = anthropic_error_body if _ANTHROPIC_PATH.match(path) else error_body
+    headers = {"WWW-Authenticate": "Bearer"} if error.status == 401 else {}
+    if error.status == 429 or error.retry_after is not None:
+        headers["Retry-After"] = str(math.ceil(error.retry_after or 1))
     # A message can quote a lone surrogate, which only escaped JSON can carry.
-    body = json.dumps(error_body(error))
-    return Response(body, error.status, _ERROR_HEADERS.get(error.status), "application/json")
+    return Response(json.dumps(shape(error)), error.status, headers, "application/json")
 
 
 def ending(part: Choice | Chunk) -> Json:
@@ -79,6 +102,8 @@ def ending(part: Choice | Chunk) -> Json:
         fields["recoveries"] = part.recoveries
         if part.thinking_closed:
             fields["thinking_closed"] = part.thinking_closed
+        if part.actions:
+            fields["actions"] = [action.to_json() for action in part.actions]
     return fields
 
 
