@@ -4,7 +4,7 @@ TEST_CACHE := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/stopwhen-tests
 LLAMA := $(shell grep -o 'llama-cpp-python==[0-9.]*' pyproject.toml)
 
 .PHONY: serve test lint bench test-llama-server test-transformers test-vllm test-triton
-.PHONY: test-playground test-clients test-install test-trained test-all
+.PHONY: test-ollama test-litellm test-playground test-clients test-install test-trained test-all
 
 serve: .venv/installed
 	$(BIN)/stopwhen serve $(ARGS)
@@ -24,7 +24,7 @@ bench: .venv/with-test .venv/with-bench
 # The suites run one at a time, since each wants the cores, and a failure does not stop the rest.
 test-all:
 	$(MAKE) --jobs=1 --keep-going test test-llama-server test-transformers test-vllm test-triton \
-		test-playground test-clients test-install test-trained
+		test-ollama test-litellm test-playground test-clients test-install test-trained
 
 test-llama-server: .venv/with-test
 	$(BIN)/python -m benchmarks.servers
@@ -41,7 +41,9 @@ test-trained: .venv/with-test .venv/with-transformers .venv/with-trained-test
 test-playground: .venv/with-test .venv/with-playground-test
 	$(BIN)/pytest -m playground $(ARGS)
 
+# Needs Node.js and npm.
 test-clients: .venv/with-test .venv/with-clients-test
+	PYTHON=$(PYTHON) tests/environments/clients.sh
 	$(BIN)/pytest -m clients $(ARGS)
 
 # Needs `python3.10` too, or OLDEST_PYTHON set to its path, for the lower bounds.
@@ -54,6 +56,16 @@ test-vllm: .venv/with-test
 	$(BIN)/python -m tests.vllm_server $(TEST_CACHE)/vllm/bin/python -m pytest -m vllm \
 		--confcutdir tests/integrations/vllm tests/integrations/vllm/inside
 	$(BIN)/python -m tests.vllm_server $(BIN)/python -m pytest -m vllm $(ARGS)
+
+# Needs `micromamba`. Ollama and LiteLLM run inside such a namespace too.
+test-ollama: .venv/with-test
+	tests/environments/ollama.sh
+	$(BIN)/python -m tests.vllm_server $(BIN)/python -m pytest -m ollama $(ARGS)
+
+test-litellm: .venv/with-test
+	PYTHON=$(PYTHON) tests/environments/litellm.sh
+	$(BIN)/python -m benchmarks.servers
+	$(BIN)/python -m tests.vllm_server $(BIN)/python -m pytest -m litellm $(ARGS)
 
 test-triton: .venv/with-test .venv/with-triton
 	PYTHON=$(PYTHON) tests/environments/triton.sh

@@ -12,8 +12,10 @@ from stopwhen.server.service import Settings
 
 
 @contextlib.contextmanager
-def serving(engine, **settings):
+def serving(engine, api_key=None, **settings):
     """Yield the server's address. The engine is closed at the end."""
+    if api_key:
+        settings["api_keys"] = [api_key]
     config = uvicorn.Config(
         create_app(engine, Settings(**settings)), log_config=None, timeout_graceful_shutdown=5
     )

@@ -22,6 +22,10 @@ jobs:
           python-version: |
             3.10
             3.12
+      - uses: actions/setup-node@v4
+        with:
+          node-version: 22
+      - uses: mamba-org/setup-micromamba@v2
       - name: Make room for torch, vLLM and Triton
         run: sudo rm -rf /usr/local/lib/android /usr/share/dotnet
       - name: Allow the network namespace that vLLM is confined to

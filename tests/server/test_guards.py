@@ -61,7 +61,7 @@ def test_the_key_guards_everything_but_health_and_the_page():
 
 def test_an_open_address_without_a_key_gets_a_warning(caplog):
     warn_if_open("127.0.0.1", Settings())
-    warn_if_open("0.0.0.0", Settings(api_key="k"))
+    warn_if_open("0.0.0.0", Settings(api_keys=["k"]))
     assert not caplog.text
     warn_if_open("0.0.0.0", Settings())
     assert "--api-key" in caplog.text
@@ -109,7 +109,7 @@ def test_a_bad_body_gets_an_error_in_openais_shape(content, headers, status, wor
 
 
 def test_unknown_parameters_can_be_ignored_with_a_log_line(caplog):
-    with server("a", ignore_unknown_params=True) as (http, _):
+    with server("a", unknown_params="ignore") as (http, _):
         assert http.post(ROUTE, json=PROMPT | {"frobnicate": 1}).status_code == 200
     assert "frobnicate" in caplog.text
 

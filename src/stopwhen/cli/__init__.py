@@ -10,6 +10,7 @@ import typer
 
 from stopwhen import __version__
 from stopwhen.cli import triton
+from stopwhen.cli.options import WarnsOfRepeats
 from stopwhen.cli.run import run
 from stopwhen.cli.scan import scan
 from stopwhen.cli.serve import serve
@@ -24,14 +25,15 @@ def build_app(*, parameter_flags: bool = True) -> typer.Typer:
         pretty_exceptions_enable=False,
         rich_markup_mode=None,
     )
-    app.command()(serve)
+    command = app.command(cls=WarnsOfRepeats)
+    command(serve)
     if parameter_flags:
         from stopwhen.cli.flags import with_parameter_flags
 
-        app.command()(with_parameter_flags(run))
+        command(with_parameter_flags(run))
     else:
         app.command("run", help=run.__doc__)(lambda: None)
-    app.command()(scan)
+    command(scan)
     app.add_typer(triton.app, name="triton")
     return app
 

@@ -2,16 +2,16 @@
 
 import functools
 import inspect
-import json
+import os
+import sys
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
+from typer.core import TyperCommand
 
-from stopwhen.errors import RequestError
-from stopwhen.rules import Rule, rule
-from stopwhen.rules.registry import RULE_TYPES
+from stopwhen.rules import Rule, notation, rule
 
 if TYPE_CHECKING:
     from stopwhen.params import Functions
@@ -21,6 +21,38 @@ def option(name: str, meaning: str, **more: Any) -> Any:
     """Declare `--name`, which can also be set as `STOPWHEN_NAME`."""
     variable = "STOPWHEN_" + name.upper().replace("-", "_")
     return typer.Option(f"--{name}", help=meaning, envvar=variable, show_envvar=False, **more)
+
+
+def repeatable(name: str, meaning: str, **more: Any) -> Any:
+    """Declare an option that may be repeated, and whose variable is one value, spaces and all."""
+
+    def unsplit(context: typer.Context, param: typer.CallbackParam, values: Any) -> Any:
+        source = context.get_parameter_source(str(param.name))
+        whole = os.environ.get(str(param.envvar))
+        return [whole] if whole and getattr(source, "name", "") != "COMMANDLINE" else values
+
+    return option(name, f"{meaning} Repeatable.", callback=unsplit, **more)
+
+
+class WarnsOfRepeats(TyperCommand):
+    """A command that says so when a flag that takes one value is given several."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        values, _, given = self.make_parser(ctx).parse_args(args=list(args))
+        for flag in dict.fromkeys(given):
+            single = not (flag.multiple or getattr(flag, "is_flag", False))
+            if single and given.count(flag) > 1 and not ctx.resilient_parsing:
+                name, last = flag.opts[0], str(values[flag.name])
+                last = _without_secrets(last) if name == "--engine" else last
+                shown = "" if name.endswith(("-key", "-header")) else f", {last!r}"
+                print(f"warning: {name} takes one value; using the last{shown}", file=sys.stderr)
+        return super().parse_args(ctx, args)
+
+
+def _without_secrets(address: str) -> str:
+    """Leave out the password, and the query, which may hold a key."""
+    scheme, slashes, rest = address.partition("://") if "://" in address else ("", "", address)
+    return scheme + slashes + rest.rpartition("@")[2].partition("?")[0]
 
 
 MODEL_HELP = "A hub repo (repo:Q4_K_M picks a file), a folder or a .gguf; or a remote model's name."
@@ -57,6 +89,10 @@ _ENGINE_OPTIONS = {
         float,
         option("engine-timeout", "Seconds for which a remote server may stay silent."),
     ),
+    "opens_thinking": (
+        bool,
+        option("opens-thinking", "The remote server's replies begin inside the thinking."),
+    ),
 }
 
 Command = Callable[..., None]
@@ -89,18 +125,7 @@ def with_engine_flags(command: Command) -> Command:
 
 def rule_json(text: str) -> Any:
     """Read `--stop-when`, which is JSON or a bare rule type."""
-    if text.strip() in RULE_TYPES:
-        return {"type": text.strip()}
-    try:
-        return json.loads(text)
-    except (ValueError, RecursionError) as error:
-        if text.lstrip().startswith(("{", "[")):
-            raise RequestError(f"is not valid JSON: {error}", param="--stop-when") from None
-        raise RequestError(
-            f'{text!r} is neither JSON, such as {{"type": "text", "text": "END"}}, nor a bare '
-            "type: loop, json or code_block",
-            param="--stop-when",
-        ) from None
+    return notation.rule_json(text, "--stop-when")
 
 
 def parse_rule(text: str, functions: "Functions | None" = None) -> Rule:

@@ -1,24 +1,33 @@
 """`stopwhen serve`."""
 
-import logging
 from enum import Enum
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from stopwhen.cli import options
-from stopwhen.cli.options import option
+from stopwhen.cli.options import option, repeatable
 from stopwhen.errors import RequestError
-from stopwhen.rules import load_functions
+from stopwhen.rules import Rule, load_functions, rule
+from stopwhen.rules.notation import rule_json
 from stopwhen.server.limits import MAX_QUEUE
 
 if TYPE_CHECKING:
     from stopwhen.engines import EngineOptions
+    from stopwhen.params import Functions
 
 
 class UnknownParams(str, Enum):
     refuse = "refuse"
     ignore = "ignore"
+    forward = "forward"
+
+
+class LogLevel(str, Enum):
+    debug = "debug"
+    info = "info"
+    warning = "warning"
+    error = "error"
 
 
 @options.with_engine_flags
@@ -29,7 +38,9 @@ def serve(
     ] = None,
     host: Annotated[str, option("host", "The address to listen on.")] = "127.0.0.1",
     port: Annotated[int, option("port", "0 takes any free port.", min=0, max=65535)] = 8080,
-    api_key: Annotated[str | None, option("api-key", "The key that clients must send.")] = None,
+    api_key: Annotated[
+        list[str] | None, repeatable("api-key", "A key that lets a client in.", metavar="KEY")
+    ] = None,
     stop_when: Annotated[
         str | None,
         option(
@@ -37,6 +48,13 @@ def serve(
             "The rule for requests that give none: JSON, or a bare type.",
             metavar="RULE",
         ),
+    ] = None,
+    always: Annotated[
+        list[str] | None,
+        repeatable("always", "A rule that no request can remove or read.", metavar="RULE"),
+    ] = None,
+    max_tokens_cap: Annotated[
+        int | None, option("max-tokens-cap", "The most tokens in any reply.", min=1)
     ] = None,
     functions: options.FunctionsFile = None,
     unknown_params: Annotated[
@@ -49,27 +67,47 @@ def serve(
     max_queue: Annotated[
         int, option("max-queue", "Choices in hand, running or waiting, before a 429.", min=1)
     ] = MAX_QUEUE,
+    log_level: Annotated[
+        LogLevel, option("log-level", "The least that is logged.", case_sensitive=False)
+    ] = LogLevel.info,
     engine: options.Engine = None,
     *,
     engine_options: "EngineOptions",
 ) -> None:
     """Serve a model to OpenAI clients. Each option can also be set as STOPWHEN_<NAME>."""
     from stopwhen.engines import open_engine
-    from stopwhen.server import listening
+    from stopwhen.server import listening, log
     from stopwhen.server.service import Settings
 
-    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s", datefmt="%H:%M:%S")
-    logging.getLogger("stopwhen").setLevel(logging.INFO)
-    if api_key is not None and not api_key.strip():
-        raise RequestError("is empty, which would leave the server open", param="--api-key")
+    log.configure(log_level.value)
+    if unknown_params is UnknownParams.forward and not (engine or "").startswith("http"):
+        raise RequestError("forward needs --engine http(s)://...", param="--unknown-params")
     named = load_functions(functions) if functions else {}
     settings = Settings(
-        api_key=api_key and api_key.strip(),
+        api_keys=[key for given in api_key or () for key in _keys(given)],
         functions=named,
         stop_when=options.parse_rule(stop_when, named) if stop_when else None,
-        ignore_unknown_params=unknown_params is UnknownParams.ignore,
+        always=_always(always, named) if always else None,
+        max_tokens_cap=max_tokens_cap,
+        unknown_params=unknown_params.value,
         cors=cors or (),
         max_queue=max_queue,
     )
     with listening.bind(host, port) as claimed:
         listening.serve(open_engine(model, engine, engine_options), settings, claimed)
+
+
+def _keys(given: str) -> list[str]:
+    """One key to a line. A key may hold a space or a comma, but no header holds a line break."""
+    if not given.strip():
+        raise RequestError("is empty, which would leave the server open", param="--api-key")
+    return [line.strip() for line in given.split("\n") if line.strip()]
+
+
+def _always(given: list[str], functions: "Functions") -> Rule:
+    forms = [rule_json(each, "--always") for each in given]
+    try:
+        return rule(forms if len(forms) > 1 else forms[0], functions=functions)
+    except RequestError as error:
+        error.param = "--always" + (error.param or "").removeprefix("stop_when")
+        raise

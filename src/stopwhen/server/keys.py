@@ -1,8 +1,9 @@
-"""The API key that guards the routes."""
+"""The API keys that guard the routes."""
 
 from __future__ import annotations
 
 import secrets
+from collections.abc import Sequence
 
 from starlette.types import ASGIApp, Receive, Scope, Send
 
@@ -11,17 +12,27 @@ from stopwhen.server.wire.base import error_response
 
 
 class RequireKey:
-    """Middleware that asks for the API key, on all but the health check and the static page."""
+    """Middleware that asks for an API key, on all but the health check and the static page."""
 
-    def __init__(self, app: ASGIApp, key: str) -> None:
+    def __init__(self, app: ASGIApp, key: Sequence[str]) -> None:
         self._app = app
-        self._key = key.encode()
+        self._keys = [each.encode() for each in key]
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         app = self._app
-        if scope["type"] == "http" and scope["path"] not in ("/", "/health"):
-            scheme, _, key = dict(scope["headers"]).get(b"authorization", b"").partition(b" ")
-            if scheme.lower() != b"bearer" or not secrets.compare_digest(key.strip(), self._key):
-                fault = "this server needs its API key, as Authorization: Bearer KEY"
-                app = error_response(RequestError(fault, code="invalid_api_key", status=401))
+        guarded = scope["type"] == "http" and scope["path"] not in ("/", "/health")
+        if guarded and not any(map(self._is_key, _offered(scope))):
+            fault = "this server needs its API key, as Authorization: Bearer KEY or x-api-key: KEY"
+            error = RequestError(fault, code="invalid_api_key", status=401)
+            app = error_response(error, scope["path"])
         await app(scope, receive, send)
+
+    def _is_key(self, offered: bytes) -> bool:
+        return any(secrets.compare_digest(offered.strip(), key) for key in self._keys)
+
+
+def _offered(scope: Scope) -> list[bytes]:
+    """Both headers count, since a client may fill the one that it does not use with a stand-in."""
+    headers = dict(scope["headers"])
+    scheme, _, token = headers.get(b"authorization", b"").partition(b" ")
+    return [token if scheme.lower() == b"bearer" else b"", headers.get(b"x-api-key", b"")]

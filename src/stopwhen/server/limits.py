@@ -26,3 +26,12 @@ MAX_PIECES = 131_072
 
 #: Characters that `/tokenize` reads.
 MAX_TOKENIZED_TEXT = 2**20
+
+#: Characters of one field in a line of the log.
+MAX_LOGGED_FIELD = 200
+
+#: Rule names, and models, that the metrics tell apart. Further ones count as `other`.
+MAX_LABEL_VALUES = 100
+
+#: Characters in such a name. A longer one counts as `other`.
+MAX_LABEL_LENGTH = 100

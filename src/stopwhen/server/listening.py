@@ -36,7 +36,7 @@ def bind(host: str, port: int) -> socket.socket:
 
 
 def warn_if_open(address: str, settings: Settings) -> None:
-    if not settings.api_key and not ipaddress.ip_address(address).is_loopback:
+    if not settings.api_keys and not ipaddress.ip_address(address).is_loopback:
         logger.warning("anyone who can reach %s can use this server; set --api-key", address)
 
 

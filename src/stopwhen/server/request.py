@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import asyncio
 import json
-import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NoReturn
@@ -14,13 +13,12 @@ from starlette.requests import ClientDisconnect, Request
 from stopwhen.errors import RequestError
 from stopwhen.generation.batches import is_batch
 from stopwhen.generation.plan import Plan, Planner
-from stopwhen.params import Params, parse_params
+from stopwhen.params import Params
 from stopwhen.params.limits import MAX_CHOICES
-from stopwhen.params.parse import KNOWN
+from stopwhen.params.vote import choices_at_once
 from stopwhen.server import limits
+from stopwhen.server.fields import read_params
 from stopwhen.server.service import Service
-
-logger = logging.getLogger("stopwhen")
 
 STREAM_OPTIONS = ("include_usage", "continuous_usage_stats", "include_obfuscation")
 
@@ -38,7 +36,8 @@ class PlannedRequest:
 
     @property
     def choices(self) -> int:
-        return len(self.plans) * self.params.get("n", 1)
+        """How many places it takes in the queue."""
+        return len(self.plans) * choices_at_once(self.params)
 
 
 async def read_body(request: Request) -> bytes:
@@ -83,12 +82,13 @@ def plan_request(body: dict[str, Any], service: Service, *, chat: bool) -> Plann
     stream = flag(body, "stream")
     options = _stream_options(body.pop("stream_options", None))
 
-    if settings.ignore_unknown_params and (unknown := sorted(body.keys() - KNOWN)):
-        logger.warning("ignored unknown parameters: %.200a", unknown)
-        body = {name: value for name, value in body.items() if name in KNOWN}
     if settings.stop_when and body.get("stop_when") is None:
         body["stop_when"] = settings.stop_when
-    params = parse_params(body, chat=chat, functions=settings.functions)
+    params = read_params(
+        body, engine, settings.unknown_params, chat=chat, functions=settings.functions
+    )
+    if settings.max_tokens_cap:
+        _cap(params, settings.max_tokens_cap)
 
     if chat:
         if not isinstance(given, list):
@@ -99,7 +99,7 @@ def plan_request(body: dict[str, Any], service: Service, *, chat: bool) -> Plann
         if len(prompts) * params.get("n", 1) > MAX_CHOICES:
             fault = f"a request may have {MAX_CHOICES} choices in all (MAX_CHOICES)"
             raise RequestError(fault, param="prompt")
-    plans = list(map(Planner(engine, params, chat=chat).plan, prompts))
+    plans = list(map(Planner(engine, params, chat=chat, always=settings.always).plan, prompts))
     model = params.get("model") if "model" in engine.supports else None
     return PlannedRequest(plans, params, model or engine.model, stream, *options)
 
@@ -110,6 +110,13 @@ def flag(body: dict[str, Any], name: str, *, default: bool = False, within: str 
     if not isinstance(value, bool | None):
         raise RequestError("must be true or false", param=within + name)
     return default if value is None else value
+
+
+def _cap(params: Params, most: int) -> None:
+    """Lower the length, rather than refuse it: many clients ask for a huge one by default."""
+    params["max_tokens"] = min(params.get("max_tokens", most), most)
+    if params.get("min_tokens", 0) > most:
+        params["min_tokens"] = most
 
 
 def _stream_options(given: object) -> tuple[bool, bool]:

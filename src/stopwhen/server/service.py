@@ -10,6 +10,7 @@ from stopwhen.engines import Engine
 from stopwhen.errors import EngineError, RequestError
 from stopwhen.params import Functions
 from stopwhen.rules import Rule
+from stopwhen.server.fields import UnknownParams
 from stopwhen.server.limits import MAX_QUEUE
 from stopwhen.server.metrics import Metrics
 
@@ -19,19 +20,32 @@ class Settings:
     """What the operator decides.
 
     Attributes:
+        api_keys: Any one of them lets a client in. With none, the server is open.
         functions: The only code that a request can name.
         stop_when: The rule for requests that give none.
+        always: The rule for every request, which none can remove, outlast or read.
+        max_tokens_cap: The most tokens that any choice may generate.
         cors: The origins whose pages may call the server.
         keep_alive: Seconds of silence after which a stream gets a comment.
     """
 
-    api_key: str | None = field(default=None, repr=False)
+    api_keys: Sequence[str] = field(default=(), repr=False)
     functions: Functions = field(default_factory=dict)
     stop_when: Rule | None = None
-    ignore_unknown_params: bool = False
+    always: Rule | None = field(default=None, repr=False)
+    max_tokens_cap: int | None = None
+    unknown_params: UnknownParams = "refuse"
     cors: Sequence[str] = ()
     max_queue: int = MAX_QUEUE
     keep_alive: float = 15
+
+    @property
+    def api_key(self) -> Sequence[str]:
+        return self.api_keys
+
+    @property
+    def ignore_unknown_params(self) -> bool:
+        return self.unknown_params != "refuse"
 
 
 class Service:
@@ -44,7 +58,7 @@ class Service:
     def __init__(self, engine: Engine, settings: Settings) -> None:
         self.engine = engine
         self.settings = settings
-        self.metrics = Metrics()
+        self.metrics = Metrics(rule for rule in (settings.always, settings.stop_when) if rule)
         self.in_flight = 0
 
     @contextmanager
