@@ -66,6 +66,11 @@ class RequestRecord:
 current: ContextVar[RequestRecord | None] = ContextVar("request", default=None)
 
 
+def this_request() -> RequestRecord:
+    """The current request's record, or a blank one where there is no server."""
+    return current.get() or RequestRecord()
+
+
 def configure(level: str) -> None:
     """Log to the standard error. What is logged in the course of a request carries its id."""
     handler = logging.StreamHandler()

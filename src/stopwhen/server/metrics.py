@@ -68,7 +68,7 @@ class Metrics:
     @contextmanager
     def recording(self, route: str) -> Iterator[RequestRecord]:
         """The span of one request, which is counted and logged however it ends."""
-        record = log.current.get() or RequestRecord()
+        record = log.this_request()
         record.route = route
         try:
             yield record

@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import json
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NoReturn
 
 from starlette.requests import ClientDisconnect, Request
@@ -16,7 +16,7 @@ from stopwhen.generation.plan import Plan, Planner
 from stopwhen.params import Params
 from stopwhen.params.limits import MAX_CHOICES
 from stopwhen.params.vote import choices_at_once
-from stopwhen.server import limits
+from stopwhen.server import limits, log
 from stopwhen.server.fields import read_params
 from stopwhen.server.service import Service
 
@@ -33,6 +33,7 @@ class PlannedRequest:
     stream: bool
     include_usage: bool
     continuous_usage: bool
+    id: str = field(default_factory=lambda: log.this_request().id)
 
     @property
     def choices(self) -> int:
@@ -74,11 +75,11 @@ def parse_body(body: bytes) -> dict[str, Any]:
 def plan_request(body: dict[str, Any], service: Service, *, chat: bool) -> PlannedRequest:
     """The three generating routes differ only in where the prompt is."""
     engine, settings = service.engine, service.settings
-    field, other = ("messages", "prompt") if chat else ("prompt", "messages")
-    given = body.pop(field, None)
+    name, other = ("messages", "prompt") if chat else ("prompt", "messages")
+    given = body.pop(name, None)
     if given is None:
         hint = f"; {other} belongs on another route" if other in body else ""
-        raise RequestError(f"is required{hint}", param=field)
+        raise RequestError(f"is required{hint}", param=name)
     stream = flag(body, "stream")
     options = _stream_options(body.pop("stream_options", None))
 
