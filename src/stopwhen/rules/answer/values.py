@@ -1,0 +1,132 @@
+"""Picks the answer out of the sentence that follows a marker, and strips its decoration."""
+
+from __future__ import annotations
+
+import re
+from enum import IntEnum, auto
+from typing import NamedTuple
+
+
+class Claim(IntEnum):
+    """How plainly a marker says that an answer follows. Each accepts more than the one before."""
+
+    ALONE = auto()  # `####`, which is also a heading: a value, and nothing else on the line.
+    REMARK = auto()  # `The answer is`: a value or a name, and then anything.
+    OPENING = auto()  # `Answer:` as a reply begins, where the working may follow: also a few words.
+    CONCLUSION = auto()  # Also the result of a sum, or the number in a sentence.
+
+
+class Value(NamedTuple):
+    """A bare answer, and where it ends as it was written."""
+
+    text: str
+    end: int
+
+
+_MOST_WORDS = {Claim.OPENING: 3, Claim.CONCLUSION: 8}
+
+_CURRENCY = r"(?:\\?[$\u20ac\u00a3\u00a5\u20b9])"
+_DIGITS = r"(?:\d{1,3}(?:(?:,|\{,\}|,\\!|\\,)\d{3})+(?!\d)|\d+)"
+_MAGNITUDE = rf"(?:{_DIGITS}(?:\.\d+)?|\.\d+)"
+_NUMBER = rf"[-\u2212]?{_CURRENCY}?[-\u2212]?{_MAGNITUDE}(?:[/:]\d+)?"
+_MATH = r"\$\$(?s:.+?)\$\$|(?<!\\)\$[^$]+\$(?!\d)|\\\(.+?\\\)|\\\[(?s:.+?)\\\]"
+_OPERATOR = r"[-+*/^=<>\u00d7\u00f7\u00b7\u00b1\u2212\u2264\u2265]"
+#: A word with a digit, a command or a symbol such as pi in it.
+_TERM = r"(?=\S*[\d\\\u03c0\u221a\u221e])\S+"
+_VARIABLE = r"[-(]?[A-Za-z](?:[-+*/^=][A-Za-z])*\)?(?![\w'\u2019])"
+_FORMULA = rf"""
+    (?: {_TERM} | {_VARIABLE}(?=[ ]{_OPERATOR}[ ]|[ ]*$) )
+    (?: [ ]{_OPERATOR}[ ](?:{_TERM}|{_VARIABLE}) | [ ](?:(?:and|or|to|x)[ ])?(?!\(){_TERM}
+      | (?<=,)[ ](?:{_TERM}|{_VARIABLE}(?=[ ]=)) | [ ](?:thousand|[mb]illion|trillion)\b )*
+"""
+_LETTER = r"\([A-Ja-j]\)(?![^\s,:;])|[A-J][):](?!\S)|[B-HJ](?=,|[ ]+[(a-z])|A(?=,|[ ]+\()"
+_HEDGE = r"(?i:about|approx\.|approximately|exactly|indeed|therefore|thus|option|choice)\b,?"
+_LEADING_VALUE = re.compile(
+    rf"(?:\s|{_HEDGE}|\.\.\.|[\u2026\u2248~=])*"
+    rf"(?P<value>(?:{_MATH})(?:(?:,|,?[ ]and|[ ]or)[ ](?:{_MATH}))*|{_LETTER}|{_FORMULA})",
+    re.VERBOSE,
+)
+_YES_OR_NO = re.compile(r"\s*(yes|no|true|false)\s*(?:,|$)", re.IGNORECASE)
+_ASIDE = re.compile(r",? (?:because|since|which|as)\b|;| \(| [-\u2013\u2014] [A-Za-z]{2}")
+_RESULT = re.compile(rf"(?:=|\bis|\bare)\s+(?:{_HEDGE}\s+)?({_MATH}|{_NUMBER})")
+_QUANTITY = re.compile(rf"{_MATH}|(?<![\w.]){_NUMBER}(?![\w-])")
+_BOLD = re.compile(r"\*\*(?=\S)(.+?)\*\*")
+_EMPHASIS = re.compile(r"(?<![\w)*])\*+(?=\S)|(?<=\S)\*+(?![\w(*])|\*{2,}(?!\d)|`|\b_+|_+\b")
+_UNFINISHED = re.compile(rf"(?:{_OPERATOR}|[:?]|\b(?:is|are))\s*$")
+#: The start of a list, a block of code, or the working.
+_NO_ANSWER = re.compile(
+    r"\s*(?:```|- |1\) \w|#|(?:let|step|here|we|i|to|question)[ '][\w']|(?:first|sure)[,!])", re.I
+)
+
+_PLACEHOLDER = re.compile(
+    r"[\W_]*|\\[lc]?dots|[XN]|X{2,}|\$[A-Z]{2,}|<[A-Za-z_ ]+>|\[[A-Za-z_ ]{3,}\]|\{\w*[a-z]{3}\}"
+    r"|(?i:(?:(?:your|the|final)[ _])*(?:answer|number|letter)(?:[ _]here)?)"
+)
+_WRAPPER = re.compile(
+    r"(?s)\*+([^*]+)\*+|_+([^_]+)_+|`([^`]+)`|\$+([^$]+)\$+|[\"\u201c]([^\"]+)[\"\u201d]"
+    r"|\\\(((?:(?!\\\)).)+)\\\)|\\\[((?:(?!\\\]).)+)\\\]"
+    r"|\\(?:text|textbf|mathrm|mathbf)\s*\{([^{}]*)\}|\(?([A-Ja-j])[):]|\\displaystyle\s(.+)"
+)
+_AMOUNT = re.compile(
+    rf"(?P<sign>[-\u2212]?){_CURRENCY}?\s*(?P<digits>[-\u2212]?{_MAGNITUDE})(?:\s|\\[ ,;])*"
+    r"(?:\\?%|\u00b0|\^\{?\\circ\}?|\\(?:text|mathrm)\{(?![^{}]*illion)[A-Za-z .]*\})?"
+)
+
+
+def bare(written: str) -> str:
+    """An answer without Markdown, math delimiters or units. A placeholder gives nothing."""
+    text = written.strip()
+    while wrapped := _WRAPPER.fullmatch(text.removesuffix(".")):
+        text = wrapped[wrapped.lastindex or 0].strip()
+    if amount := _AMOUNT.fullmatch(text.removesuffix(".")):
+        number = re.sub(r"\{,\}|,\\!|\\,", ",", amount["sign"] + amount["digits"])
+        return number.replace("\u2212", "-")
+    is_symbol = text.lstrip("-\u2212") in ("\u221e", "\u2205", "<", ">", "=")
+    return "" if _PLACEHOLDER.fullmatch(text) and not is_symbol else text
+
+
+def value_in(sentence: str, claim: Claim) -> Value | None:
+    """The answer that a sentence gives, if it gives one as plainly as its marker calls for."""
+    # Emphasis is blanked out, so that offsets stay as they are.
+    plain = _EMPHASIS.sub(lambda marks: " " * len(marks[0]), sentence).rstrip().rstrip(".!")
+    if _NO_ANSWER.match(sentence) or not (span := _find(sentence, plain, claim)):
+        return None
+    start, end = span
+    end = start + len(plain[start:end].rstrip(" ,;."))
+    if claim is Claim.ALONE and plain[end:].strip():
+        return None
+    text = bare(plain[start:end])
+    return Value(text, len(sentence) - len(sentence[end:].lstrip("*_`"))) if text else None
+
+
+def _find(sentence: str, plain: str, claim: Claim) -> tuple[int, int] | None:
+    aside = _ASIDE.search(plain, len(plain) - len(plain.lstrip()))
+    clause = plain[: aside.start()] if aside else plain
+    if _UNFINISHED.search(clause):
+        return None
+    results = list(_RESULT.finditer(clause))
+    if leading := _LEADING_VALUE.match(plain):
+        left, equals, _ = clause.rpartition("=")
+        is_sum = equals and re.fullmatch(rf"\s*\(?{_NUMBER}(?![\w$])[^=]*(?:=[^=]*)*", left)
+        if not (is_sum and results):
+            return leading.span("value")
+        return None if claim is Claim.OPENING else results[-1].span(1)
+    if verdict := _YES_OR_NO.match(plain):
+        return verdict.span(1)
+
+    words, bold = clause.split(), list(_BOLD.finditer(sentence))
+    if claim < Claim.OPENING:
+        is_name = 0 < len(words) <= 3 and all(word.lstrip('"')[:1].isupper() for word in words)
+        is_bold = len(bold) == 1 and not plain[: bold[0].start()].strip()
+        if claim is Claim.ALONE or not (is_name or is_bold):
+            return None
+        return bold[0].span(1) if is_bold else (0, len(clause))
+    quantities = list(_QUANTITY.finditer(clause))
+    if claim is Claim.CONCLUSION and quantities and len(words) > 2:
+        if len(bold) == 1 and (stressed := _QUANTITY.search(plain, *bold[0].span(1))):
+            return stressed.span()
+        if results and results[-1].span(1) == quantities[-1].span():
+            return quantities[-1].span()
+        return quantities[0].span() if len(quantities) == 1 else None
+    is_phrase = 0 < len(words) <= _MOST_WORDS[claim] and words[0].lstrip('"\u201c')[:1].isalnum()
+    return (0, len(clause)) if is_phrase else None
