@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from stopwhen.engines import llama_package
 from stopwhen.engines.options import EngineOptions
 from stopwhen.engines.protocol import Engine
 from stopwhen.errors import RequestError
@@ -12,6 +13,7 @@ __all__ = ["Engine", "EngineOptions", "open_engine"]
 def open_engine(model: str | None, engine: str | None, options: EngineOptions) -> Engine:
     """Load a model, or connect to a server. This blocks until the engine can serve."""
     if engine is None or engine == "llama.cpp":
+        llama_package.require()
         from stopwhen.engines import llama_cpp
 
         return llama_cpp.load(model, options)

@@ -6,6 +6,7 @@ import sys
 import pytest
 
 import stopwhen as sw
+from stopwhen.engines import llama_package
 from tests.engines.contract import engine_of
 from tests.engines.transformers.tiny import save_tiny, tiny_config
 from tests.models.checkpoints import edit_json
@@ -64,7 +65,9 @@ def test_the_model_s_penalty_and_suppressed_tokens_are_followed(tmp_path):
 
 
 @real
-def test_sampling_draws_from_the_tokens_that_generate_would(tmp_path):
+@pytest.mark.parametrize("with_llama_cpp", [True, False])
+def test_sampling_draws_from_the_tokens_that_generate_would(tmp_path, monkeypatch, with_llama_cpp):
+    monkeypatch.setattr(llama_package, "is_usable", lambda: with_llama_cpp)
     generation = {"do_sample": True, "temperature": 0.6, "top_k": 20, "top_p": 0.7}
     model, tokenizer = save_tiny(tmp_path, generation=generation)
     inputs = tokenizer(PROMPTS[0], return_tensors="pt")

@@ -22,7 +22,8 @@ def load(name: str | None, options: EngineOptions) -> LocalEngine:
     if missing := [package for package in ("torch", "transformers") if not find_spec(package)]:
         raise ModelError(
             f"this engine needs {' and '.join(missing)}; install stopwhen's transformers extra, "
-            "with `pip install '.[transformers]'` in a clone of its repository",
+            "with `pip install '.[transformers]'` in a clone of its repository, or "
+            "`pip install './slim[transformers]'` to compile nothing",
             param="engine",
         )
     from stopwhen.engines.transformers.assembly import assemble

@@ -1,0 +1,120 @@
+"""llama.cpp's sampler chain, built as llama-server builds it, over any row of logits."""
+
+from __future__ import annotations
+
+import ctypes
+import weakref
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import llama_cpp as llama
+import numpy as np
+from numpy.typing import NDArray
+
+from stopwhen.engines.local.runner import Logits
+
+_CANDIDATE = np.dtype([("id", np.int32), ("logit", np.float32), ("p", np.float32)])
+
+
+class LlamaChain:
+    """All of llama.cpp's samplers. The arguments are `Sampler`'s.
+
+    Attributes:
+        lookback: How many of the last tokens its penalties read.
+    """
+
+    def __init__(
+        self, settings: Mapping[str, Any], seed: int, size: int, context: int, vocabulary: Any
+    ) -> None:
+        self._settings = settings
+        self._seed = seed
+        self._size = size
+        self._context = context
+        self._vocabulary = vocabulary
+        self.lookback = 0
+
+        self._chain = llama.llama_sampler_chain_init(llama.llama_sampler_chain_params(no_perf=True))
+        # Not at exit, when the step loop may still be sampling.
+        weakref.finalize(self, llama.llama_sampler_free, self._chain).atexit = False
+        for stage in self._stages():
+            llama.llama_sampler_chain_add(self._chain, stage)
+
+    def draw(self, ids: NDArray[np.int32], logits: Logits) -> int | None:
+        """One of `ids`, or None if the settings overflowed and left no token that is allowed."""
+        candidates = np.zeros(len(ids), _CANDIDATE)
+        candidates["id"] = ids
+        candidates["logit"] = logits
+        data = ctypes.cast(candidates.ctypes.data, llama.llama_token_data_p)
+        array = llama.llama_token_data_array(data, len(ids), -1, False)
+        llama.llama_sampler_apply(self._chain, ctypes.byref(array))
+        if 0 <= array.selected < array.size and array.data[array.selected].logit > -np.inf:
+            return int(array.data[array.selected].id)
+        return None
+
+    def accept(self, token: int) -> None:
+        llama.llama_sampler_accept(self._chain, token)
+
+    def _stages(self) -> Iterator[Any]:
+        settings, seed = self._settings, self._seed
+        if version := settings["mirostat"]:
+            target = (seed, settings["mirostat_tau"], settings["mirostat_eta"])
+            yield llama.llama_sampler_init_temp(settings["temperature"])
+            if version == 1:
+                yield llama.llama_sampler_init_mirostat(self._size, *target, 100)
+            else:
+                yield llama.llama_sampler_init_mirostat_v2(*target)
+            return
+
+        order = settings["samplers"]
+        yield from filter(None, map(self._stage, order))
+        if "adaptive_p" in order:
+            target = (settings["adaptive_target"], settings["adaptive_decay"], seed)
+            yield llama.llama_sampler_init_adaptive_p(*target)
+            return
+        yield llama.llama_sampler_init_dist(seed)
+
+    def _stage(self, name: str) -> Any:
+        settings, keep = self._settings, self._settings["min_keep"]
+        match name:
+            case "penalties":
+                weights = [
+                    settings[f"{kind}_penalty"] for kind in ("repeat", "frequency", "presence")
+                ]
+                if weights != [1, 0, 0]:
+                    window = self._window("repeat_last_n")
+                    return llama.llama_sampler_init_penalties(self._size, window, *weights)
+            case "dry" if settings["dry_multiplier"]:
+                breakers = [text.encode() for text in settings["dry_sequence_breakers"]]
+                return llama.llama_sampler_init_dry(
+                    self._vocabulary,
+                    settings["dry_multiplier"],
+                    settings["dry_base"],
+                    settings["dry_allowed_length"],
+                    self._window("dry_penalty_last_n"),
+                    (ctypes.c_char_p * len(breakers))(*breakers),
+                    len(breakers),
+                )
+            case "top_n_sigma":
+                return llama.llama_sampler_init_top_n_sigma(settings["top_n_sigma"])
+            case "top_k":
+                return llama.llama_sampler_init_top_k(settings["top_k"])
+            case "typ_p":
+                return llama.llama_sampler_init_typical(settings["typical_p"], keep)
+            case "top_p":
+                return llama.llama_sampler_init_top_p(settings["top_p"], keep)
+            case "min_p":
+                return llama.llama_sampler_init_min_p(settings["min_p"], keep)
+            case "xtc":
+                chance, threshold = settings["xtc_probability"], settings["xtc_threshold"]
+                return llama.llama_sampler_init_xtc(chance, threshold, keep, self._seed)
+            case "temperature":
+                spread = (settings["dynatemp_range"], settings["dynatemp_exponent"])
+                return llama.llama_sampler_init_temp_ext(settings["temperature"], *spread)
+        return None
+
+    def _window(self, name: str) -> int:
+        """How far a penalty looks back. llama.cpp allocates that much, so it is capped."""
+        asked: int = self._settings[name]
+        window = self._context if asked < 0 else min(asked, self._context)
+        self.lookback = max(self.lookback, window)
+        return window
