@@ -5,9 +5,20 @@ from __future__ import annotations
 import asyncio
 import io
 from collections.abc import Awaitable
+from typing import Protocol
 
 from stopwhen.generation.limits import MAX_UNREAD_CHUNKS
 from stopwhen.generation.replies import Chunk
+
+
+class ChunkSink(Protocol):
+    """Where a choice sends its chunks."""
+
+    def accept(self, index: int) -> None:
+        """Note that the engine has taken a choice on."""
+
+    def put(self, chunk: Chunk) -> Awaitable[object] | None:
+        """Add a chunk, and return something to wait for if the reader has fallen behind."""
 
 
 class ChunkQueue:
@@ -42,7 +53,6 @@ class ChunkQueue:
         self._changed.set()
 
     def put(self, chunk: Chunk) -> Awaitable[object] | None:
-        """Add a chunk, and return something to wait for if the reader has fallen behind."""
         self.chunks.append(chunk)
         if not chunk.index:
             self._first_text.write(chunk.text)

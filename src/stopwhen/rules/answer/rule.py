@@ -19,6 +19,7 @@ class Answer(Search):
     """Fires on a final answer, once it has ended."""
 
     type = "answer"
+    settles_when_cut = False  # `Answer: 12` may have been on its way to 1200.
 
     def matcher(self, before: str, cutting: bool) -> Matcher:
         return Scanner(before, cutting)
