@@ -5,9 +5,11 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import time
-from collections.abc import Iterable
+from collections.abc import Awaitable, Iterable
 from dataclasses import replace
 
+from stopwhen.engines.extras import Extras, join_extras
+from stopwhen.engines.lease import Lease
 from stopwhen.engines.protocol import Engine, PromptInfo, Request, Step
 from stopwhen.errors import EngineError, RequestError
 from stopwhen.generation.chunk_queue import ChunkQueue
@@ -29,9 +31,16 @@ class Driver:
 
     Args:
         index: The choice's place among all those of the request.
+
+    Attributes:
+        inserted: How many tokens its rules have inserted, which count as prompt.
     """
 
-    def __init__(self, engine: Engine, plan: Plan, index: int, queue: ChunkQueue) -> None:
+    def __init__(
+        self, engine: Engine, plan: Plan, index: int, queue: ChunkQueue, lease: Lease | None = None
+    ) -> None:
+        self.inserted = 0
+        self._lease = lease
         self.machine = ChoiceMachine(plan, index)
         self._engine = engine
         self._plan = plan
@@ -43,6 +52,8 @@ class Driver:
         self._avoid: list[str] = []
         self._prompt_info: PromptInfo | None = None
         self._echoed: int | None = None if plan.echo else 0
+        self._extras: list[Extras] = []  # Those that wait for a chunk.
+        self._hidden_thought = 0
 
     async def run(self, arrived: float) -> None:
         """Send every chunk of the choice. `arrived` is the moment that `max_time` counts from."""
@@ -59,11 +70,12 @@ class Driver:
         if (match := chunk.stopped_by) and shift:
             chunk.stopped_by = replace(match, start=match.start + shift, end=match.end + shift)
         chunk.usage = self.usage()
-        self._queue.put(chunk)
+        self._send(chunk)
 
     def usage(self) -> Usage:
         prompt = self._prompt_info or PromptInfo(0)
-        return Usage(prompt.tokens, self.machine.generated, prompt.cached, self.machine.thought)
+        thought = max(self.machine.thought, self._hidden_thought)
+        return Usage(prompt.tokens + self.inserted, self.machine.generated, prompt.cached, thought)
 
     async def _generate(self) -> None:
         await self._carry_out(self.machine.begin())
@@ -84,6 +96,9 @@ class Driver:
             raise
         self._queue.accept(self._index)
         async for step in steps:
+            if extras := step.extras:
+                self._hidden_thought += extras.reasoning_tokens
+                self._extras.append(extras.without_text() if self._plan.always else extras)
             if step.prompt_info or self._echoed is None:
                 self._note_prompt(step)
             if await self._carry_out(machine.receive(step)):
@@ -95,7 +110,7 @@ class Driver:
         commanded = False
         for event in events:
             if isinstance(event, Chunk):
-                if back_pressure := self._queue.put(event):
+                if back_pressure := self._send(event):
                     await back_pressure
             elif isinstance(event, Query):
                 await event.run_async()
@@ -107,6 +122,12 @@ class Driver:
                 elif isinstance(event, GoBack) and event.avoid:
                     self._avoid.append(event.avoid)
         return commanded
+
+    def _send(self, chunk: Chunk) -> Awaitable[object] | None:
+        """Queue a chunk, and return what to wait for if the client has fallen behind."""
+        if self._extras:
+            chunk.extras, self._extras = join_extras(self._extras), []
+        return self._queue.put(chunk)
 
     def _request(self) -> Request:
         plan, machine, transcript = self._plan, self.machine, self.machine.transcript
@@ -131,6 +152,7 @@ class Driver:
             echo=not self._requests and needs_engine_echo(params, plan.prompt),
             named=plan.named,
             avoid=tuple(self._avoid),
+            lease=self._lease,
         )
 
     def _note_prompt(self, step: Step) -> None:
@@ -144,5 +166,5 @@ class Driver:
             prompt, info = self._plan.prompt, self._prompt_info or PromptInfo(0)
             text = prompt if isinstance(prompt, str) else info.text or ""
             self._echoed = len(text)
-            self._queue.put(Chunk(self._index, text, logprobs=info.logprobs))
+            self._send(Chunk(self._index, text, logprobs=info.logprobs))
         return self._echoed

@@ -119,7 +119,8 @@ class Planner:
 
     def _plan_chat(self, given: object) -> Plan:
         plan, renderer = self._shared, self._renderer
-        messages, prefill = split_prefill(check_messages(given), plan.params)
+        continues = self._engine.continues_chat
+        messages, prefill = split_prefill(check_messages(given), plan.params, by_default=continues)
         if prefill and plan.start:
             raise RequestError("cannot be given with a final assistant message", param="start")
         if renderer:

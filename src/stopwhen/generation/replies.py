@@ -7,6 +7,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass, field
 from typing import Any, Literal
 
+from stopwhen.engines.extras import Extras, join_extras
 from stopwhen.engines.protocol import FinishReason
 from stopwhen.errors import StopwhenError
 from stopwhen.formats import CallDelta
@@ -119,6 +120,8 @@ class Chunk:
     recoveries: int = 0
     thinking_closed: ThinkingClosed | None = None
     actions: Sequence[Action] = ()
+    vote: Vote | None = None
+    extras: Extras | None = field(default=None, repr=False, compare=False)
 
 
 @dataclass(frozen=True)
@@ -131,6 +134,8 @@ class Choice:
         recoveries: How many times it went back out of a loop.
         thinking_closed: What closed the thinking, if the model did not.
         actions: What its rules did short of stopping it, in order.
+        vote: The tally, on the winner of a vote.
+        extras: The fields of a remote server's reply that are only passed on.
     """
 
     index: int = 0
@@ -144,6 +149,8 @@ class Choice:
     recoveries: int = 0
     thinking_closed: ThinkingClosed | None = None
     actions: list[Action] = field(default_factory=list)
+    vote: Vote | None = field(default=None, repr=False)
+    extras: Extras | None = field(default=None, repr=False, compare=False)
 
     def to_json(self) -> dict[str, Any]:
         """Plain data, without the token ids or any optional field that is empty."""
@@ -248,6 +255,8 @@ def _choice(chunks: Sequence[Chunk]) -> Choice:
         recoveries=last.recoveries,
         thinking_closed=last.thinking_closed,
         actions=list(last.actions),
+        vote=last.vote,
+        extras=join_extras(chunk.extras for chunk in chunks),
     )
 
 

@@ -207,6 +207,9 @@ class Chat(TypedDict, total=False):
 class Params(Stopping, Sampling, Shape, Output, Chat, total=False):
     """The parameters of a request: the same over HTTP, in Python and on the command line."""
 
+    #: Not given by callers: the fields that a remote server is sent as they are, such as `user`.
+    passed_on: Mapping[str, Any]
+
 
 GROUPS = {
     "stopping": Stopping,

@@ -1,5 +1,6 @@
 """What to stop on, and the watcher that applies it to a stream."""
 
+from stopwhen.rules.answer import answer
 from stopwhen.rules.base import Rule, RuleLike
 from stopwhen.rules.code_block import code_block
 from stopwhen.rules.expr import expr
@@ -22,6 +23,7 @@ __all__ = [
     "RuleLike",
     "StoppedBy",
     "Watcher",
+    "answer",
     "any_of",
     "code_block",
     "expr",

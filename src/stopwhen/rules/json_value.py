@@ -82,7 +82,7 @@ def _transitions() -> dict[str, dict[str, str]]:
     return table
 
 
-_TRANSITIONS = _transitions()
+TRANSITIONS = _transitions()
 
 
 class _Scanner:
@@ -100,12 +100,12 @@ class _Scanner:
     def feed(self, text: str, /) -> Match | None:
         state, brackets = self._state, self._brackets
         for position, character in enumerate(text, self._length):
-            following = _TRANSITIONS[state].get(character)
+            following = TRANSITIONS[state].get(character)
             if following is None:
                 if state == "prose" or (state in ("key", "string") and character >= " "):
                     continue
                 brackets.clear()
-                following = _TRANSITIONS["prose"].get(character, "prose")
+                following = TRANSITIONS["prose"].get(character, "prose")
             state = following
             if state == "OPEN":
                 if not brackets:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from stopwhen.rules.answer import Answer
 from stopwhen.rules.base import Rule
 from stopwhen.rules.code_block import CodeBlock
 from stopwhen.rules.combinations import AllOf, AnyOf, InSequence
@@ -14,5 +15,8 @@ from stopwhen.rules.text import Text
 
 RULE_TYPES: dict[str, type[Rule]] = {
     kind.type: kind
-    for kind in (Text, Regex, JsonValue, CodeBlock, Loop, Expr, Function, AnyOf, AllOf, InSequence)
+    for kind in (
+        *(Text, Regex, JsonValue, CodeBlock, Answer, Loop, Expr, Function),
+        *(AnyOf, AllOf, InSequence),
+    )
 }

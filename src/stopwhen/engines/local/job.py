@@ -31,6 +31,7 @@ class Job:
     def __init__(self, request: Request, model: Model) -> None:
         params, tokenizer = request.params, model.tokenizer
         self._request = request
+        self.lease = request.lease
         self._pieces = tokenizer.pieces
         named = model.prompts.named_in(request.named)
         self.tokens, covering = model.prompts.read(request, named)

@@ -39,7 +39,7 @@ class Query(NamedTuple):
             import asyncio  # Already loaded by now, and slow to load for those who never need it.
 
             loop, context = asyncio.get_running_loop(), contextvars.copy_context()
-            verdict = await loop.run_in_executor(_threads(), context.run, self.call)
+            verdict = await loop.run_in_executor(function_threads(), context.run, self.call)
         else:
             verdict = self.call()
         self.answer(verdict if isinstance(verdict, bool) else await verdict)
@@ -64,7 +64,7 @@ def cannot_await(label: str) -> RequestError:
 
 
 @cache
-def _threads() -> Executor:
+def function_threads() -> Executor:
     from concurrent.futures import ThreadPoolExecutor
 
     # The loop's own pool is a few threads wide, so slow functions would make fast ones queue.
@@ -73,4 +73,4 @@ def _threads() -> Executor:
 
 
 if hasattr(os, "register_at_fork"):  # A child would wait for threads that it does not have.
-    os.register_at_fork(after_in_child=_threads.cache_clear)
+    os.register_at_fork(after_in_child=function_threads.cache_clear)
