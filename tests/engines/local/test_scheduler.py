@@ -2,6 +2,7 @@
 
 import asyncio
 import gc
+import itertools
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
@@ -10,9 +11,11 @@ import numpy as np
 import pytest
 
 import stopwhen as sw
+from stopwhen.engines.lease import Lease
 from stopwhen.engines.local import LocalEngine, Model
 from stopwhen.engines.local.runner import BATCH_TOKENS
 from stopwhen.engines.local.scheduler import Scheduler
+from stopwhen.engines.protocol import Request
 from stopwhen.engines.template import CHATML, ChatTemplate
 from tests.serving import eventually
 
@@ -293,3 +296,66 @@ def test_a_start_that_finishes_its_grammar_generates_nothing(logprobs):
     reply = llm.complete("x", start="<", grammar='root ::= "<"', logprobs=logprobs)
     assert (reply.text, reply.finish_reason) == ("<", "stop")
     assert (reply.usage.completion_tokens, reply.choices[0].logprobs) == (0, [])
+
+
+@pytest.fixture
+def patient(monkeypatch):
+    """However busy the machine is, no slot is taken for having waited too long."""
+    for limit in ("MAX_IDLE_SLOT_SECONDS", "MAX_RESERVED_SECONDS"):
+        monkeypatch.setattr(f"stopwhen.engines.local.scheduler.{limit}", 600)
+
+
+@pytest.mark.usefixtures("patient")
+def test_the_samples_of_a_vote_read_their_prompt_once_even_with_others_waiting():
+    toy = Toy(slots=2)
+    llm, _ = over(toy)
+    prompts, numbers = [letter * 200 for letter in "pqrs"], itertools.count()
+    # No two samples agree, so each vote runs to its cap, with one sample at a time.
+    vote = {"lead": 3, "width": 1, "key": lambda _: next(numbers)}
+    replies = llm.complete(prompts, vote=vote, n=5, stop_regex="[a-z]{3}")
+    assert [len(reply.choices) for reply in replies] == [5] * 4
+    assert [reply.text for reply in replies] == [expected(prompt, 3) for prompt in prompts]
+    assert toy.tokens_read < 5 * 200
+
+
+def test_the_samples_of_a_vote_that_run_together_read_their_prompt_once():
+    toy = Toy(slots=4)
+    llm, _ = over(toy)
+    assert llm.complete("p" * 200, vote=True, stop_regex="[a-z]{3}").vote.settled
+    assert toy.tokens_read < 2 * 200
+
+
+@pytest.mark.usefixtures("patient")
+@pytest.mark.parametrize("ends_itself", [True, False])
+def test_the_next_job_of_a_lease_gets_its_slot_back_ahead_of_the_queue(ends_itself):
+    toy, lease = Toy(slots=1), Lease()
+    engine = engine_over(toy)
+
+    async def run(prompt, lease=None, queued=lambda: None, max_tokens=2):
+        request = Request(prompt, {"max_tokens": max_tokens}, lease=lease)
+        async with engine.generate(request) as steps:
+            first = await anext(steps)
+            await asyncio.to_thread(queued)
+            await anext(steps)
+        return first.prompt_info.cached
+
+    async def main():
+        def others_wait():
+            others.append(asyncio.run_coroutine_threadsafe(run("q" * 100), loop))
+            eventually(lambda: engine.scheduler.status().waiting)
+
+        others, loop = [], asyncio.get_running_loop()
+        await run("p" * 100, lease, others_wait, 2 if ends_itself else 1000)
+        assert await run("p" * 100 + "more", lease) >= 100
+        lease.end()
+        assert await asyncio.wrap_future(others[0]) == 0
+        await engine.close()
+
+    asyncio.run(asyncio.wait_for(main(), 60))
+
+
+def test_a_key_can_ask_the_model_whose_only_slot_its_vote_has_reserved():
+    llm, _ = over(Toy(slots=1))
+    vote = {"key": lambda _: llm.complete("judge", max_tokens=2).text}
+    reply = llm.complete("p", vote=vote, stop_regex="[a-z]{3}")
+    assert reply.vote.counts == {expected("judge", 2): 4}

@@ -8,6 +8,7 @@ import time
 from collections import deque
 from collections.abc import Callable
 
+from stopwhen.engines.lease import Lease
 from stopwhen.engines.local.job import Job
 from stopwhen.engines.local.limits import MAX_IDLE_SLOT_SECONDS
 from stopwhen.engines.local.runner import BATCH_TOKENS, SCORED_TOKENS, BatchEntry, Logits, Runner
@@ -18,6 +19,9 @@ from stopwhen.errors import EngineError, StopwhenError
 
 logger = logging.getLogger("stopwhen")
 
+#: Seconds for which a slot waits for the next job of its lease, while others are queued.
+MAX_RESERVED_SECONDS = 0.1
+
 
 class Scheduler:
     """A continuous-batching scheduler: first come, first served, one job for each slot.
@@ -25,6 +29,9 @@ class Scheduler:
     A job whose reader has gone quiet is preempted when its slot is needed, and rejoins the head of
     the queue once it is asked for more. Otherwise readers that wait on queued requests, such as
     stop functions that consult the same model, would wait for ever.
+
+    A job with a lease leaves its slot reserved for a moment. The lease's next job takes it ahead
+    of the queue, and so finds its tokens still in the cache.
 
     Attributes:
         sampled: How many tokens have been sampled, whether or not anybody read them.
@@ -37,6 +44,7 @@ class Scheduler:
         self._waiting: deque[JobStream] = deque()
         self._running: dict[JobStream, Slot] = {}
         self._preempted: list[JobStream] = []
+        self._reserved: dict[Lease, tuple[Slot, float]] = {}
         self._outputs: list[tuple[JobStream, JobOutput]] = []
         self._fault: str | None = None
         self._closed = False
@@ -47,6 +55,8 @@ class Scheduler:
 
     def submit(self, job: Job) -> JobStream:
         stream = JobStream(job, self._wake)
+        if job.lease:
+            job.lease.on_end = self._wake.set
         with self._lock:
             if self._closed:
                 raise EngineError("the engine is closed")
@@ -83,7 +93,8 @@ class Scheduler:
                 self._fail_running(self._fault)
             self._send()
             if not worked:
-                self._wake.wait(MAX_IDLE_SLOT_SECONDS / 4 if self._waiting else None)
+                patience = MAX_RESERVED_SECONDS if self._reserved else MAX_IDLE_SLOT_SECONDS
+                self._wake.wait(patience / 4 if self._waiting else None)
         self._fail_running("the engine was closed")
         for stream in (*self._waiting, *self._preempted):
             self._outputs.append((stream, EngineError("the engine was closed")))
@@ -91,9 +102,11 @@ class Scheduler:
 
     def _step(self) -> bool:
         for stream in [stream for stream in self._running if stream.cancelled]:
-            self._release(stream)
+            self._reserve(stream)
         if self._preempted:
             self._requeue()
+        if self._reserved:
+            self._resume()
         self._admit()
         self._send()
         batch = self._schedule()
@@ -108,24 +121,48 @@ class Scheduler:
         return True
 
     def _admit(self) -> None:
-        while self._waiting and (len(self._running) < self._runner.slots or self._preempt_one()):
+        while self._waiting and (self._has_free_slot() or self._preempt_one()):
             with self._lock:
                 if not self._waiting or self._should_wait(self._waiting[0].job):
                     return
                 stream = self._waiting.popleft()
-            job = stream.job
-            try:
-                slot = self._slots.take(job.tokens, reuse=job.reuses_cache)
-            except Exception as error:
-                self._outputs.append((stream, EngineError(f"the engine failed: {error}")))
-                raise
-            self._running[stream] = slot
-            if stream.last_sent is None:
-                self._run_isolated(stream, job.begin, len(slot.tokens))
+            self._start(stream)
+
+    def _resume(self) -> None:
+        """Free each reserved slot whose lease has ended, or hand it to the lease's next job."""
+        for lease in list(self._reserved):
+            with self._lock:
+                if stream := next((s for s in self._waiting if s.job.lease is lease), None):
+                    self._waiting.remove(stream)
+            if stream or lease.ended:
+                slot, _ = self._reserved.pop(lease)
+                self._slots.release(slot)
+            if stream:
+                self._start(stream)
+
+    def _start(self, stream: JobStream) -> None:
+        job = stream.job
+        try:
+            slot = self._slots.take(job.tokens, reuse=job.reuses_cache)
+        except Exception as error:
+            self._outputs.append((stream, EngineError(f"the engine failed: {error}")))
+            raise
+        self._running[stream] = slot
+        if stream.last_sent is None:
+            self._run_isolated(stream, job.begin, len(slot.tokens))
+
+    def _has_free_slot(self) -> bool:
+        return len(self._running) + len(self._reserved) < self._runner.slots
 
     def _preempt_one(self) -> bool:
-        """Take the slot of a job that has long been waiting for its reader, if there is one."""
-        long_ago = time.monotonic() - MAX_IDLE_SLOT_SECONDS
+        """Take a slot that has long waited for its reader or its next job, if there is one."""
+        now = time.monotonic()
+        long_ago = now - MAX_IDLE_SLOT_SECONDS
+        for lease, (slot, since) in self._reserved.items():
+            if since < now - MAX_RESERVED_SECONDS:
+                del self._reserved[lease]
+                self._slots.release(slot)
+                return True
         for stream in self._running:
             if not stream.ready and stream.last_sent is not None and stream.last_sent < long_ago:
                 self._preempted.append(stream)
@@ -141,7 +178,10 @@ class Scheduler:
                     self._waiting.appendleft(stream)
 
     def _should_wait(self, job: Job) -> bool:
-        """Whether a running job is about to read much of this prompt, which can then be copied."""
+        """Whether this job's own slot is about to be free, or much of its prompt to be read."""
+        leaving = (stream.job.lease for stream in self._running if stream.cancelled)
+        if job.lease and (job.lease in self._reserved or job.lease in leaving):
+            return True
         return job.reuses_cache and any(
             stream.ready
             and len(stream.job.tokens) - len(slot.tokens) >= MIN_SHARED_PREFIX
@@ -195,7 +235,17 @@ class Scheduler:
             output = StopwhenError(f"sampling failed: {error}")
         if output:
             self._outputs.append((stream, output))
-        if stream.job.done or isinstance(output, StopwhenError):
+        if isinstance(output, StopwhenError):
+            self._release(stream)
+        elif stream.job.done:
+            self._reserve(stream)
+
+    def _reserve(self, stream: JobStream) -> None:
+        """Keep the slot of a job that is over, if another may come for it."""
+        lease = stream.job.lease
+        if lease and not lease.ended and lease not in self._reserved:
+            self._reserved[lease] = self._running.pop(stream), time.monotonic()
+        else:
             self._release(stream)
 
     def _release(self, stream: JobStream) -> None:
