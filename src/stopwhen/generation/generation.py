@@ -3,40 +3,53 @@
 from __future__ import annotations
 
 import asyncio
-import logging
 from collections.abc import Sequence
+from functools import partial
 
+from stopwhen.engines.lease import Lease
 from stopwhen.engines.protocol import Engine
-from stopwhen.errors import EngineError, StopwhenError
+from stopwhen.errors import StopwhenError
 from stopwhen.generation.chunk_queue import ChunkQueue
 from stopwhen.generation.driver import Driver
+from stopwhen.generation.outcome import failure_of, usage_of
 from stopwhen.generation.plan import Plan
+from stopwhen.generation.poll import Poll
 from stopwhen.generation.replies import Chunk, Reply, Usage, join
-
-logger = logging.getLogger("stopwhen")
+from stopwhen.params.vote import vote_options
 
 
 class Generation:
     """Generates `n` choices for each plan, each in a task of its own, until cancelled.
 
     The tasks do not wait for the reader, so a stop frees the engine at once however slowly the
-    chunks are read. If one choice fails, all end.
+    chunks are read. If one choice fails, all end. With a vote, each plan has one task, its `Poll`,
+    which gives up to `n` choices.
 
     Attributes:
-        n: The choices for each plan. Those of one plan have consecutive indexes.
+        n: The choices for each plan. Those of plan `p` have consecutive indexes from `p * n`.
         error: The failure, once there has been one.
     """
 
     def __init__(self, engine: Engine, plans: Sequence[Plan], arrived: float) -> None:
-        self.n = plans[0].params.get("n", 1)
+        self.n = n = plans[0].params.get("n", 1)
         self.error: StopwhenError | None = None
+        self._vote = vote_options(plans[0].params)
         self._remains: list[Chunk] = []
-        indexes = range(len(plans) * self.n)
-        self._queue = queue = ChunkQueue(len(plans), self.n)
-        self._drivers = [Driver(engine, plans[index // self.n], index, queue) for index in indexes]
-        self._unfinished = {
-            index: asyncio.create_task(self._run(index, arrived)) for index in indexes
-        }
+        self._queue = queue = ChunkQueue(len(plans), n)
+        self._drivers: list[list[Driver]] = []
+        self._unfinished: dict[int, tuple[Driver | Poll, asyncio.Task[None]]] = {}
+        for first, plan in zip(range(0, len(plans) * n, n), plans, strict=True):
+            if self._vote:
+                poll = Poll(engine, plan, self._vote, first, queue)
+                self._drivers.append(poll.drivers)
+                self._launch(first, poll, arrived)
+                continue
+            self._drivers.append([])
+            for index in range(first, first + n):
+                # With nothing to act on, a choice is one request, and need not keep its place.
+                lease = Lease() if plan.rule or plan.thinking or plan.calls else None
+                self._drivers[-1].append(driver := Driver(engine, plan, index, queue, lease))
+                self._launch(index, driver, arrived, lease)
 
     @classmethod
     async def start(cls, engine: Engine, plans: Sequence[Plan], arrived: float) -> Generation:
@@ -58,17 +71,26 @@ class Generation:
             raise generation.error
         return generation
 
-    async def read(self) -> list[Chunk]:
+    async def read(self, *, streamed: bool = False) -> list[Chunk]:
         """Wait for chunks, and return all that are ready. There are none only at the end.
+
+        Args:
+            streamed: Whether they are for a stream, which of a vote gets the winner alone.
 
         Raises:
             StopwhenError: A choice failed, and every chunk before that has been read.
         """
-        while self._unfinished and not self._queue.chunks:
+        while True:
+            chunks = self._queue.take()
+            if streamed and self._vote:
+                chunks = [chunk for chunk in chunks if not chunk.index % self.n]
+            if chunks:
+                return chunks
+            if self.error:
+                raise self.error
+            if not self._unfinished:
+                return []
             await self._queue.next_change()
-        if self.error and not self._queue.chunks:
-            raise self.error
-        return self._queue.take()
 
     async def reply(self) -> Reply:
         """Wait for the whole reply. A failure is its `error`, rather than raised."""
@@ -80,45 +102,43 @@ class Generation:
             return Reply(join(chunks + self._remains), self.usage(), error)
         finally:
             self.cancel()
-        return Reply(join(chunks), self.usage())
+        choices = join(chunks)
+        return Reply(choices, self.usage(), vote=choices[0].vote if choices else None)
 
     def usage(self) -> Usage:
         """The tokens so far, with each prompt counted once."""
-        each = [driver.usage() for driver in self._drivers]
-        return Usage(
-            prompt_tokens=sum(usage.prompt_tokens for usage in each[:: self.n]),
-            cached_tokens=sum(usage.cached_tokens for usage in each[:: self.n]),
-            completion_tokens=sum(usage.completion_tokens for usage in each),
-            reasoning_tokens=sum(usage.reasoning_tokens for usage in each),
-        )
+        return usage_of(*self._drivers)
 
     def cancel(self, *indexes: int) -> None:
         """End these choices, or else all, and their requests to the engine. They send no more."""
         for index in self._unfinished.keys() & (indexes or self._unfinished):
-            self._unfinished.pop(index).cancel()
+            _, task = self._unfinished.pop(index)
+            task.cancel()
         self._queue.wake_reader()
 
-    async def _run(self, index: int, arrived: float) -> None:
-        try:
-            await self._drivers[index].run(arrived)
-        except StopwhenError as error:
+    def _launch(
+        self, index: int, work: Driver | Poll, arrived: float, lease: Lease | None = None
+    ) -> None:
+        task = asyncio.create_task(work.run(arrived))
+        task.add_done_callback(partial(self._ended, index, lease))
+        self._unfinished[index] = work, task
+
+    def _ended(self, index: int, lease: Lease | None, task: asyncio.Task[None]) -> None:
+        if lease:
+            lease.end()
+        error = failure_of(task)
+        if index not in self._unfinished:
+            return
+        if error:
             self._fail(error)
-        except asyncio.CancelledError:
-            # Unless `cancel` did it, a stop function did, and the reader must not be left waiting.
-            if index in self._unfinished:
-                self._fail(EngineError("the request was cancelled from within"))
-            raise
-        except Exception as error:
-            logger.exception("a request failed")
-            self._fail(StopwhenError(f"an internal error: {error!r}"))
         else:
-            self._unfinished.pop(index, None)
+            del self._unfinished[index]
             self._queue.accept(index)
 
     def _fail(self, error: StopwhenError) -> None:
-        if self._unfinished:
-            self.error = error
-            self._remains = [self._drivers[index].machine.remains() for index in self._unfinished]
-            unsent = [chunk.text for chunk in self._remains if not chunk.index]
-            error.text = self._queue.first_text + "".join(unsent)
-            self.cancel()
+        self.error = error
+        for work, _ in self._unfinished.values():
+            self._remains += work.remains() if isinstance(work, Poll) else [work.machine.remains()]
+        unsent = [chunk.text for chunk in self._remains if not chunk.index]
+        error.text = self._queue.first_text + "".join(unsent)
+        self.cancel()

@@ -36,7 +36,7 @@ class AsyncStream:
 
     async def __anext__(self) -> Chunk:
         if not self._ready and not self._cancelled:
-            self._ready += await self._generation.read()
+            self._ready += await self._generation.read(streamed=True)
         try:
             if not self._cancelled:
                 return self._ready.popleft()

@@ -80,7 +80,8 @@ class Scanner:
             if value := verdict.value:
                 self.answer = value.text
                 self._move_to(value.end)
-                return Match(*(self._offset + at for at in (marker.start(), value.end, self._read)))
+                offset = self._offset
+                return Match(offset + marker.start(), offset + value.end, offset + self._read)
             self._move_to(marker.end())
         self._move_to(max(self._position, len(text) - _LONGEST_MARKER))
         self.held = len(text) - self._position if self._cutting else 0
