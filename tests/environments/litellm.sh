@@ -4,7 +4,7 @@
 set -euo pipefail
 
 home="${XDG_CACHE_HOME:-$HOME/.cache}/stopwhen-tests/litellm"
-package="litellm[proxy]==1.114.2"
+package="litellm[proxy]==1.108.22"
 
 if [[ "$(cat "$home/built" 2>/dev/null)" != "$package" ]]; then
     "${PYTHON:-python3}" -m venv --clear "$home"

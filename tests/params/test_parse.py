@@ -19,7 +19,9 @@ def parse(**given):
 
 def test_aliases_nulls_and_bookkeeping_come_out_as_main_names():
     given = {"n_predict": 5, "max_tokens": 5, "n_cmpl": 2, "top_k": None, "user": "a", "n_keep": 0}
-    assert parse(**given, stop="x") == {"max_tokens": 5, "n": 2, "stop": ["x"]}
+    expected = {"max_tokens": 5, "n": 2, "stop": ["x"], "passed_on": {"user": "a"}}
+    assert parse(**given, stop="x") == expected
+    assert parse(**expected) == expected
     assert parse(max_tokens=-1) == {}
 
 

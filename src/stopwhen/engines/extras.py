@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 Json: TypeAlias = dict[str, Any]
 
 #: The fields of a response that cannot hold anything that the model wrote.
-_LABELS = ("id", "created", "model", "system_fingerprint", "service_tier", "provider")
+LABELS = ("id", "created", "model", "system_fingerprint", "service_tier", "provider")
 #: In a delta, these say what a thing is, and so are repeated rather than continued.
 _REPEATED = frozenset({"type", "id", "format", "role", "name"})
 #: Gemini's signature of a call, without which it refuses the next turn.
@@ -47,7 +47,7 @@ class Extras:
     def without_text(self) -> Extras:
         """Only what is known to hold none of the model's text, which no rule has read here."""
         return Extras(
-            response={name: self.response[name] for name in _LABELS if name in self.response},
+            response={name: self.response[name] for name in LABELS if name in self.response},
             calls={
                 index: {_SIGNATURE: fields[_SIGNATURE]}
                 for index, fields in self.calls.items()

@@ -12,6 +12,9 @@ MAX_MESSAGE_LENGTH = 2_000
 #: Times that a request is sent again after a remote server failed before its first token.
 MAX_RETRIES = 2
 
+#: Models of a remote server for which the fields that they refuse are remembered.
+MAX_MODELS_REMEMBERED = 1_024
+
 #: Work to follow a forced start through a grammar, so that a remote server can be sent the rest.
 MAX_RESUME_STEPS = 2_000_000
 

@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from typing import Any, Literal, TypeAlias
 
 from stopwhen.engines.detour import RuledOut
-from stopwhen.engines.extras import Extras
+from stopwhen.engines.extras import Extras, Json
 from stopwhen.engines.lease import Lease
 from stopwhen.engines.template import ChatTemplate, Rendered
 from stopwhen.errors import RequestError
@@ -53,7 +53,7 @@ class Request:
         named: Texts that rules and formats look for. A control token gives no text unless it is
             in one of these.
         avoid: Continuations of `prefix` that turned out to be loops, to steer away from.
-        ruled_out: Continuations of `prefix` that the model must leave, if the engine `detours`.
+        ruled_out: Continuations of `prefix` that the model must leave, on an `embedded` engine.
         lease: Shared with the next request that will begin with the same tokens, if one may come.
     """
 
@@ -94,6 +94,7 @@ class Step:
         finish: Why the engine ended. A stream that does not fail has this on its last step only.
         is_end_token: Whether `text` spells the end-of-sequence token, because a rule names it.
         extras: What a server has sent that is only passed on.
+        mid_character: Whether the token ends inside a character, which the next completes.
     """
 
     text: str = ""
@@ -106,6 +107,7 @@ class Step:
     finish: FinishReason | None = None
     is_end_token: bool = False
     extras: Extras | None = None
+    mid_character: bool = False
 
 
 @dataclass(frozen=True)
@@ -129,7 +131,8 @@ class Engine(ABC):
         concurrency: How many requests are worth giving it at once.
         slots: How many of those it runs at once, where that is known.
         continues_chat: Whether a chat can be given a `prefix`.
-        detours: Whether it acts on `ruled_out`. For any other, `engines/detour.py` does.
+        embedded: Whether the model is in this process. Only then does the engine act on
+            `ruled_out`, and surely keep the ids in `generated`.
         relays: Whether there is a server behind it, to which fields and routes can be passed on.
     """
 
@@ -140,7 +143,7 @@ class Engine(ABC):
     concurrency: int = 64
     slots: int | None = None
     continues_chat: bool = True
-    detours: bool = False
+    embedded: bool = False
     relays: bool = False
 
     @abstractmethod
@@ -169,6 +172,19 @@ class Engine(ABC):
 
     async def models(self) -> list[str]:
         return [self.model]
+
+    async def model_list(self) -> Json:
+        """OpenAI's list of models, with whatever is known of each beside its `id`."""
+        return {"data": [{"id": name} for name in await self.models()]}
+
+    async def model_card(self, name: str) -> Json | None:
+        cards = (await self.model_list())["data"]
+        return next((card for card in cards if card["id"] == name), None)
+
+    async def relay(self, route: str, body: bytes) -> bytes:
+        """Post to a route of the server behind, if it `relays`, and return the answer."""
+        fault = f"{self.name} does not serve this route; it is relayed only to a remote server"
+        raise RequestError(fault, status=404)
 
     async def status(self) -> Status:
         return Status()

@@ -11,7 +11,7 @@ from typing import Any, TypeAlias
 from stopwhen.errors import RequestError
 from stopwhen.params import Params
 from stopwhen.params.limits import MAX_MESSAGES
-from stopwhen.params.unicode import refuse_surrogates
+from stopwhen.params.unicode import mend_surrogates
 
 Message: TypeAlias = Mapping[str, Any]
 
@@ -45,8 +45,10 @@ def check_messages(given: object) -> list[Message]:
         rightly_absent = content is None and message["role"] == "assistant"
         if not (isinstance(content, str | list) or rightly_absent):
             raise RequestError("must be a string or a list of parts", param=f"{where}.content")
-        refuse_surrogates(message, where)
-    return messages
+    try:
+        return list(map(mend_surrogates, messages))
+    except RecursionError:
+        raise RequestError("are nested too deeply", param="messages") from None
 
 
 def split_prefill(
@@ -110,8 +112,7 @@ def _text(content: object, where: str, between_parts: str) -> str:
 def _call(call: Mapping[str, Any]) -> Mapping[str, Any]:
     name, arguments = call["function"]["name"], call["function"].get("arguments") or {}
     if isinstance(arguments, str):
-        arguments = _read_arguments(arguments)
-        refuse_surrogates(arguments, "messages")
+        arguments = mend_surrogates(_read_arguments(arguments))
     if not (isinstance(name, str) and isinstance(arguments, Mapping)):
         raise TypeError
     return {**call, "function": {"name": name, "arguments": arguments}}

@@ -29,6 +29,7 @@ def is_neutral(name: str, params: Mapping[str, Any]) -> bool:
     """Whether the reply would be the same if this parameter were not acted on."""
     return (
         name not in params
+        or name == "passed_on"
         or any(params[name] == note.value for note in _notes(name, Neutral))
         or any(is_neutral(note.switch, params) for note in _notes(name, Tunes))
     )

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import contextlib
 import difflib
 import functools
+import reprlib
 from collections.abc import Callable, Mapping
 from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 
-from stopwhen.errors import RequestError
+from stopwhen.errors import RequestError, unsupported
 from stopwhen.params.catalogue import NAMES, is_chat_only, is_neutral
 from stopwhen.params.model import Params
 from stopwhen.params.samplers import sampler_names
@@ -21,7 +23,7 @@ from stopwhen.params.spellings import (
     main_name,
     respell,
 )
-from stopwhen.params.unicode import refuse_surrogates
+from stopwhen.params.unicode import mend_surrogates, refuse_surrogates
 from stopwhen.params.vote import complete_vote
 from stopwhen.rules import rule
 
@@ -41,12 +43,19 @@ def parse_params(
         functions: The stop functions that rules in JSON form may name.
     """
     spelt = respell(given)
-    for name in spelt.keys() - KNOWN:
-        raise RequestError(_unknown(name), param=name[:100], code="unknown_parameter")
+    passed_on = {name: spelt.pop(name) for name in spelt.keys() & BOOKKEEPING}
+    if isinstance(spelt.get("passed_on"), Mapping):  # These parameters have been parsed before.
+        passed_on |= spelt.pop("passed_on")
+    for name in spelt:
+        if name not in NAMES:
+            raise refusal_of(name, spelt[name])
     try:
         params = _validator().validate_python(spelt)
     except ValidationError as error:
         raise _explain(error, given) from None
+    if "tools" in params:  # Their descriptions come from wherever their outputs do.
+        with contextlib.suppress(RecursionError):
+            params["tools"] = mend_surrogates(params["tools"])
     for name, value in params.items():
         refuse_surrogates(value, name)
         if not chat and is_chat_only(name) and not is_neutral(name, params):
@@ -58,9 +67,14 @@ def parse_params(
         raise RequestError(f"is more than max_tokens, {params['max_tokens']}", param="min_tokens")
     if params.get("logprobs") is False and params.get("top_logprobs"):
         raise RequestError("needs logprobs, which is false", param="top_logprobs")
+    if passed_on:
+        params["passed_on"] = passed_on
     complete_vote(params)
     if "samplers" in params:
-        params["samplers"] = sampler_names(spelt["samplers"])
+        order = spelt["samplers"]
+        if not isinstance(order, str):  # Clients still list `tfs_z`, which llama.cpp now skips.
+            order = [name for name in order if name != "tfs_z"]
+        params["samplers"] = sampler_names(order)
     if params.get("stop_when", []) != []:
         params["stop_when"] = rule(params["stop_when"], functions=functions)
     else:
@@ -76,14 +90,18 @@ def alternatives_wanted(params: Params) -> int | None:
     return params.get("top_logprobs", 0 if logprobs is True else logprobs)
 
 
+def refusal_of(name: str, value: object) -> RequestError:
+    """The error for a field that is unknown, or that asks for a feature of another server."""
+    if name in NEUTRAL_ONLY:
+        return unsupported(name, f"{reprlib.repr(value)} is not supported; leave the parameter out")
+    nearest = difflib.get_close_matches(name[:100], [*NAMES, *ALIASES], n=1)
+    fault = "unknown parameter" + (f"; did you mean {nearest[0]}?" if nearest else "")
+    return RequestError(fault, param=name[:100], code="unknown_parameter")
+
+
 @functools.cache
 def _validator() -> TypeAdapter[Params]:
     return TypeAdapter(Params)
-
-
-def _unknown(name: str) -> str:
-    nearest = difflib.get_close_matches(name[:100], [*NAMES, *ALIASES], n=1)
-    return "unknown parameter" + (f"; did you mean {nearest[0]}?" if nearest else "")
 
 
 def _explain(error: ValidationError, given: Mapping[str, Any]) -> RequestError:
@@ -101,6 +119,6 @@ def _explain(error: ValidationError, given: Mapping[str, Any]) -> RequestError:
     param = next(spelling for spelling in given if main_name(spelling) == name)
     if path and isinstance(path[0], int):
         param += f"[{path[0]}]"
-    elif path and name in ("repetition_detection", "vote"):
+    elif path and isinstance(given[param], Mapping) and name in ("repetition_detection", "vote"):
         param += f".{path[0]}"
     return RequestError(", or ".join(list(reasons)[:2]), param=param)

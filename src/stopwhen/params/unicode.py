@@ -2,9 +2,22 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping
+from typing import Any
 
 from stopwhen.errors import RequestError
+
+_SURROGATE = re.compile("[\ud800-\udfff]")
+
+
+def mend_surrogates(value: Any) -> Any:
+    """Put U+FFFD for each lone surrogate, as is left where a tool's output was cut by length."""
+    if isinstance(value, str):
+        return value if value.isascii() else _SURROGATE.sub("\ufffd", value)
+    if isinstance(value, Mapping):
+        return {mend_surrogates(key): mend_surrogates(each) for key, each in value.items()}
+    return list(map(mend_surrogates, value)) if isinstance(value, list | tuple) else value
 
 
 def refuse_surrogates(value: object, param: str) -> None:

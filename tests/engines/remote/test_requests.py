@@ -19,7 +19,7 @@ def test_dialects_name_real_parameters():
     assert all(dialect.supports <= set(NAMES) for dialect in DIALECTS.values())
 
 
-@pytest.mark.parametrize("dialect", DIALECTS)
+@pytest.mark.parametrize("dialect", [name for name in DIALECTS if name != "ollama"])
 def test_every_parameter_reaches_the_server_or_is_refused(upstream, connect, dialect):
     llm = connect(dialect)
     llm.chat("Hi")
@@ -72,7 +72,6 @@ def test_rules_and_unset_values_stay_on_this_side(upstream, connect, dialect):
             {"no_stop_trim": True},
         ),
         ("ollama", {"tools": TOOLS, "tool_choice": "none"}, {"tools": None, "tool_choice": None}),
-        ("ollama", {"top_k": 0, "min_p": 0}, {"top_k": None, "min_p": None}),
         ("openai", {"tool_choice": "auto", "parallel_tool_calls": False}, {"tool_choice": None}),
         (
             "openai",
@@ -97,8 +96,6 @@ def test_a_parameter_is_spelt_as_the_server_spells_it(upstream, connect, dialect
         ("llama-server", "complete", {"echo": True, "logprobs": 1}, "echo"),
         ("trtllm-serve", "chat", {"start": "Well"}, "start"),
         ("ollama", "chat", {"tools": TOOLS, "tool_choice": "required"}, "tool_choice"),
-        ("ollama", "complete", {"logprobs": True}, "logprobs"),
-        ("ollama", "complete", {"start": "Well"}, "start"),
         ("openai", "chat", {"structured_outputs": {"regex": "a"}}, "structured_outputs.regex"),
         ("openai", "chat", {"thinking_budget": 5}, "thinking_budget"),
         ("openai", "complete", {"json_schema": CITY}, "json_schema"),

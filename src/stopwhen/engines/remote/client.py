@@ -17,8 +17,9 @@ import aiohttp
 from pydantic_core import from_json
 
 from stopwhen.engines.limits import MAX_ANSWER_BYTES
-from stopwhen.engines.remote.events import EventParser
+from stopwhen.engines.remote.events import DONE, EventParser, LineParser
 from stopwhen.engines.remote.faults import SHORTEST_KEY, UNAVAILABLE, Faults
+from stopwhen.engines.remote.silence import SilenceError, Watch, Watchdog
 from stopwhen.errors import EngineError, RequestError
 
 _CONNECT_SECONDS = 10
@@ -28,6 +29,8 @@ _LINGER_SECONDS = 0.05
 _BUFFER_BYTES = 2**14
 _ROUTE = re.compile(r"/(chat/completions|completions|models)$")
 _VERSION = re.compile(r"/v\d\w*(/|$)")
+#: Azure's older addresses, which have their version in the query.
+_DEPLOYMENT = re.compile(r"/openai/deployments/[^/]+$")
 
 
 @dataclass(frozen=True)
@@ -59,7 +62,8 @@ class Address:
             raise RequestError("write / # and @ in a login or path as %2F %23 %40", param="engine")
         login, _, host = parts.netloc.rpartition("@")
         path = _ROUTE.sub("", parts.path.rstrip("/"))
-        api = f"{parts.scheme}://{host}{path}" + ("" if _VERSION.search(path) else "/v1")
+        is_whole = _VERSION.search(path) or _DEPLOYMENT.search(path)
+        api = f"{parts.scheme}://{host}{path}" + ("" if is_whole else "/v1")
         return cls(api.removesuffix("/v1"), api, parts.query, login)
 
     def of(self, route: str) -> str:
@@ -77,7 +81,7 @@ class Client:
 
     def __init__(self, address: Address, key: str | None, timeout: float) -> None:
         self._address = address
-        self._timeout = timeout
+        self._watchdog = Watchdog(timeout)
         self._proxy = _proxy_for(address.root)
         key = (key or "").strip()
         if not (key.isascii() and key.isprintable()):
@@ -87,7 +91,9 @@ class Client:
             raise RequestError(fault, param="engine_key")
         login = base64.b64encode(unquote(address.login).encode()).decode()
         self._headers = {"Content-Type": "application/json", "Accept-Encoding": "identity"}
-        if key or login:
+        if key and _DEPLOYMENT.search(address.api) and key.count(".") != 2:
+            self._headers["api-key"] = key  # There, only one of Entra's JWTs is a bearer token.
+        elif key or login:
             self._headers["Authorization"] = f"Bearer {key}" if key else f"Basic {login}"
         user, _, password = address.login.partition(":")
         password = unquote(password or user)  # Some services take their key as the user.
@@ -99,33 +105,44 @@ class Client:
 
     async def ask(self, route: str, body: Any = None, *, within: float | None = None) -> Any:
         """Get a route's JSON, or post to it if there is a body."""
-        with self._translating():
-            response = await self._send(route, body, within)
-            answer = await self._read(response)
+        return _decoded(await self.fetch(route, _encoded(body), within=within))
+
+    async def fetch(self, route: str, data: bytes | None, *, within: float | None = None) -> bytes:
+        """The same for a body and an answer that are only passed on."""
+        with self._watched() as watch:
+            response = await self._send(route, data, watch, within)
+            answer = await self._read(response, watch)
         if not response.ok:
-            raise self.faults.reported(answer, response.status)
+            raise self.faults.reported(_decoded(answer), response.status, response.headers)
         return answer
 
     async def stream(self, route: str, body: Any) -> AsyncGenerator[list[bytes]]:
-        """Post to a route, and yield its events as they come, up to `[DONE]`.
+        """Post to a route, and yield its events as they come, up to and with `[DONE]`.
 
         Closing this before then hangs up, which servers take as a cancellation.
         """
-        with self._translating():
-            response, parser = await self._send(route, body), EventParser()
+        data = _encoded(body)
+        with self._watched() as watch:
+            response = await self._send(route, data, watch)
+            kind = response.content_type
+            parser = LineParser() if kind == "application/x-ndjson" else EventParser()
             try:
-                if not response.ok or response.content_type in ("application/json", "text/html"):
-                    await self._refuse(response)
+                if not response.ok or kind in ("application/json", "text/html"):
+                    await self._refuse(response, watch)
                 while block := await response.content.readany():
                     try:
                         events = parser.feed(block)
                     except ValueError as error:
                         raise self.faults.broken(f"sent too much: {error}") from None
-                    if b"[DONE]" in events:
-                        yield events[: events.index(b"[DONE]")]
+                    if not events:
+                        continue
+                    watch.is_paused = True
+                    if DONE in events:
+                        yield events[: events.index(DONE) + 1]
                         await _linger(response)
                         return
                     yield events
+                    watch.resume()
             finally:
                 response.close()
 
@@ -135,18 +152,19 @@ class Client:
             await self._sessions.aclose()
 
     @contextmanager
-    def _translating(self) -> Iterator[None]:
-        """Replace aiohttp's errors altogether: they hold the request, and so the key."""
+    def _watched(self) -> Iterator[Watch]:
+        """Time a request. aiohttp's errors are replaced, as they hold it, and so the key."""
         try:
-            yield
-        except (aiohttp.ClientError, asyncio.TimeoutError, OSError) as error:
+            with self._watchdog.watching() as watch:
+                yield watch
+        except (aiohttp.ClientError, asyncio.TimeoutError, OSError, SilenceError) as error:
             raise self._explain(error) from None
 
     def _explain(self, error: Exception) -> EngineError:
         if self._closed:
             return EngineError("the engine is closed")
-        if isinstance(error, aiohttp.SocketTimeoutError):
-            fault = f"was silent for {self._timeout:g} seconds (engine_timeout)"
+        if isinstance(error, SilenceError):
+            fault = f"was silent for {self._watchdog.seconds:g} seconds (engine_timeout)"
             return self.faults.broken(fault, code="engine_timeout", status=504)
         if isinstance(error, asyncio.TimeoutError):
             return self.faults.broken("did not answer in time", code="engine_timeout", status=504)
@@ -157,52 +175,46 @@ class Client:
         return self.faults.broken("broke the connection before it had finished", code=UNAVAILABLE)
 
     async def _send(
-        self, route: str, body: Any, within: float | None = None
+        self, route: str, data: bytes | None, watch: Watch, within: float | None = None
     ) -> aiohttp.ClientResponse:
-        try:
-            data = None if body is None else json.dumps(body, allow_nan=False).encode()
-        except (TypeError, ValueError, RecursionError) as error:
-            raise RequestError(f"the request cannot be sent as JSON: {error}") from None
         session = await self._session()
-        response = await session.request(
-            "GET" if body is None else "POST",
+        sending = session.request(
+            "GET" if data is None else "POST",
             self._address.of(route),
             data=data,
             proxy=self._proxy,
             allow_redirects=False,
-            timeout=aiohttp.ClientTimeout(
-                total=within,
-                sock_connect=min(self._timeout, _CONNECT_SECONDS),
-                sock_read=self._timeout,
-            ),
+            timeout=aiohttp.ClientTimeout(total=within, sock_connect=_CONNECT_SECONDS),
         )
+        response = await watch.wait_for(sending)
+        content = response.content
+        watch.interrupt = lambda: content.set_exception(SilenceError())
         if 300 <= response.status < 400:
             response.close()
             target = response.headers.get("Location", "another address")
             raise self.faults.broken(f"redirects to {target}; give the final address as the engine")
         return response
 
-    async def _read(self, response: aiohttp.ClientResponse) -> Any:
-        """The whole body: as JSON if it is that, or else as text."""
+    async def _read(self, response: aiohttp.ClientResponse, watch: Watch) -> bytes:
         body = bytearray()
         try:
             while block := await response.content.readany():
                 body += block
+                if block.strip():  # OpenRouter keeps a connection alive with white space.
+                    watch.resume()
                 if len(body) > MAX_ANSWER_BYTES:
                     fault = f"sent more bytes than MAX_ANSWER_BYTES ({MAX_ANSWER_BYTES})"
                     raise self.faults.broken(fault)
         finally:
             response.close()
-        try:
-            return from_json(body)
-        except ValueError:
-            return body.decode(errors="replace")
+        return bytes(body)
 
-    async def _refuse(self, response: aiohttp.ClientResponse) -> NoReturn:
+    async def _refuse(self, response: aiohttp.ClientResponse, watch: Watch) -> NoReturn:
         """Raise what a response that should have been a stream says."""
-        answer = await self._read(response)
+        answer = _decoded(await self._read(response, watch))
         if not response.ok or (isinstance(answer, dict) and answer.get("error")):
-            raise self.faults.reported(answer, None if response.ok else response.status)
+            status = None if response.ok else response.status
+            raise self.faults.reported(answer, status, response.headers)
         raise self.faults.broken(f"answered with {response.content_type}, not with a stream")
 
     async def _session(self) -> aiohttp.ClientSession:
@@ -222,6 +234,21 @@ class Client:
         ) as session:
             while True:
                 yield session
+
+
+def _encoded(body: Any) -> bytes | None:
+    try:
+        return None if body is None else json.dumps(body, allow_nan=False).encode()
+    except (TypeError, ValueError, RecursionError) as error:
+        raise RequestError(f"the request cannot be sent as JSON: {error}") from None
+
+
+def _decoded(answer: bytes) -> Any:
+    """As JSON if it is that, or else as text."""
+    try:
+        return from_json(answer)
+    except ValueError:
+        return answer.decode(errors="replace")
 
 
 async def _linger(response: aiohttp.ClientResponse) -> None:

@@ -52,15 +52,25 @@ class Dialect:
     continuing: Fields | None = None
     #: Whether it continues one even if told not to.
     continues_unasked: bool = False
+    #: Whether it puts that message's text after the opening of a new turn, which may open thinking.
+    appends_prefill: bool = False
     #: Whether it then sends that message back, and wants its thinking in a field of its own.
     parses_prefill: bool = False
     #: Whether it does what the embedded engine does with a start, a grammar and an echo.
     is_stopwhen: bool = False
-    #: Whether `/completions` continues the prompt as it is, and so can take token ids or a start.
-    raw_completions: bool = True
+    #: Whether it has Ollama's own API, which takes a prompt as text only.
+    is_ollama: bool = False
+    #: The fields of a message that it is known not to read, of those in `corrections.py`.
+    ignores: frozenset[str] = frozenset()
+    #: Whether it reads, or else overlooks, a `reasoning_content` that is added to its reply.
+    is_lenient: bool = True
+    #: The field that makes it send a stop string with the text, so that it can be told of them.
+    keeps_stop: str | None = None
     #: How a completion with no `max_tokens` gets to the end of the context: by itself, by a count
     #: of the prompt's tokens, or by asking for too much and reading the refusal.
     open_end: Literal["default", "counted", "refused"] = "refused"
+    #: Whether `tools` without a `tool_choice` means `auto`.
+    assumes_auto: bool = True
     #: Whether a named `tool_choice` works. If not, that tool is offered alone, and required.
     names_tools: bool = True
     #: Whether `logit_bias` takes texts and `false`, beside ids and numbers.
@@ -84,7 +94,7 @@ class Dialect:
     @property
     def supports(self) -> frozenset[str]:
         names = {*self.names, "json_schema", "response_format", "structured_outputs"}
-        names |= {"logprobs", "top_logprobs", "tools"}
+        names |= {"logprobs", "top_logprobs", "tools", "model"}
         conditional = {
             "grammar": self.gbnf,
             "echo": self.scores_prompt or self.tokenizing,
@@ -132,6 +142,7 @@ DIALECTS = {
         gbnf=lambda text: {"structured_outputs": {"grammar": text}},
         regex=lambda pattern: {"structured_outputs": {"regex": pattern}},
         continuing=_CONTINUE,
+        keeps_stop="include_stop_str_in_output",
         open_end="counted",
         lists_end_token=True,
         steering=_PROMPT_PENALTY,
@@ -171,6 +182,10 @@ DIALECTS = {
         always=_RUNNING_USAGE,
         gbnf=lambda text: {"response_format": {"type": "ebnf", "ebnf": text}},
         regex=lambda pattern: {"response_format": {"type": "regex", "regex": pattern}},
+        # Version 1.2 takes the whole of OpenAI's wrapper for the schema, and so allows anything.
+        schema=lambda schema: {"response_format": {"type": "json", "schema": schema}},
+        keeps_stop="include_stop_str_in_output",
+        assumes_auto=False,
         open_end="default",
         scores_prompt=False,
         steering=_PROMPT_PENALTY,
@@ -187,6 +202,9 @@ DIALECTS = {
         gbnf=lambda text: {"ebnf": text},
         regex=lambda pattern: {"regex": pattern},
         continuing={"continue_final_message": True},
+        appends_prefill=True,
+        keeps_stop="no_stop_trim",
+        lists_end_token=True,
         revealing=lambda _: {"skip_special_tokens": False},
         tokenizing=Tokenizing(
             "prompt", "add_special_tokens", "text", decoding={"skip_special_tokens": False}
@@ -194,11 +212,15 @@ DIALECTS = {
     ),
     "ollama": Dialect(
         title="Ollama",
-        names=_BASIC,
-        chat_only=_SCHEMAS | {"logprobs"},
+        names=_BASIC | _same("top_k", "min_p", "typical_p", "repeat_penalty", "repeat_last_n"),
+        values={"top_k": lambda count: max(count, 0), "seed": lambda seed: seed % (2**31 - 1)},
         skips_keywords=True,
+        continuing={},
         continues_unasked=True,
-        raw_completions=False,
+        appends_prefill=True,
+        is_ollama=True,
+        ignores=frozenset({"reasoning_content"}),
+        steering={"repeat_penalty": 1.3, "repeat_last_n": 256},
         open_end="default",
         scores_prompt=False,
     ),
@@ -220,7 +242,7 @@ DIALECTS = {
         applies_template=True,
         health="/health",
     ),
-    "openai": Dialect(title="the OpenAI API", names=_OPENAI, chat_only=_SCHEMAS),
+    "openai": Dialect(title="the OpenAI API", names=_OPENAI, chat_only=_SCHEMAS, is_lenient=False),
 }
 
 #: What a server that has not answered yet might support.

@@ -4,29 +4,38 @@ from __future__ import annotations
 
 import asyncio
 import logging
+import re
 from collections.abc import AsyncGenerator, AsyncIterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import aclosing, asynccontextmanager
+from dataclasses import replace
 from typing import Any
 
-from stopwhen.engines.limits import MAX_RETRIES
+from stopwhen.engines.extras import Json
+from stopwhen.engines.limits import MAX_MODELS_REMEMBERED, MAX_RETRIES
 from stopwhen.engines.options import EngineOptions, check_options
 from stopwhen.engines.protocol import Conversation, Engine, PromptInfo, Request, Status, Step
+from stopwhen.engines.remote import ollama
 from stopwhen.engines.remote.client import Address, Client
+from stopwhen.engines.remote.corrections import corrected, fields_refused
 from stopwhen.engines.remote.dialects import ANY_SUPPORTS, DIALECTS, Dialect
 from stopwhen.engines.remote.faults import UNAVAILABLE, optional_route
+from stopwhen.engines.remote.fields import has_control_token
 from stopwhen.engines.remote.length import MaxTokens
+from stopwhen.engines.remote.logprobs import read_logprobs
 from stopwhen.engines.remote.payload import Payload, payload_of
-from stopwhen.engines.remote.server import PROBE_SECONDS, Server, identify, model_cards
-from stopwhen.engines.remote.steps import ChunkReader, read_logprobs
-from stopwhen.engines.remote.thinking import refuse_unless_closable
+from stopwhen.engines.remote.server import GATEWAY_MARK, PROBE_SECONDS, Server, identify, model_list
+from stopwhen.engines.remote.steps import ChunkReader
+from stopwhen.engines.remote.thinking import open_thinking, refuse_unless_closable
 from stopwhen.errors import RequestError, StopwhenError
 
 logger = logging.getLogger("stopwhen")
 
-_OPTIONS = ("dialect", "engine_key", "engine_timeout", "parallel")
+_OPTIONS = ("dialect", "engine_key", "engine_timeout", "opens_thinking", "parallel")
 _DEFAULT_TIMEOUT_SECONDS = 300
 _FIRST_PAUSE_SECONDS = 0.1
+#: A model's name that, as the end of a URL, cannot lead to any other route.
+_ONE_SEGMENT = re.compile(r"\w[\w.:@+-]{0,255}", re.ASCII)
 
 
 class RemoteEngine(Engine):
@@ -43,6 +52,7 @@ class RemoteEngine(Engine):
         timeout = options.get("engine_timeout") or _DEFAULT_TIMEOUT_SECONDS
         self._client = Client(Address.parse(url), options.get("engine_key"), timeout)
         self._given = dialect, model
+        self._opens_thinking = bool(options.get("opens_thinking"))
         self._server: Server | None = None
         self._running = 0
         self.name, self.supports, self.model = "a remote server", ANY_SUPPORTS, model or ""
@@ -59,6 +69,7 @@ class RemoteEngine(Engine):
         if self._server:
             return self._server
         server = await identify(self._client, *self._given)
+        server = replace(server, opens_thinking=self._opens_thinking)
         if not server.is_guess:
             self._server, self.model = server, server.model
             self._declare(server.dialect)
@@ -71,6 +82,7 @@ class RemoteEngine(Engine):
         try:
             first, rest = await _start(server, request)
             async with aclosing(rest), aclosing(_chain(first, rest)) as steps:
+                await open_thinking(server, request, first, rest)
                 await refuse_unless_closable(server, request, first, rest)
                 yield steps
         except StopwhenError as error:
@@ -92,10 +104,35 @@ class RemoteEngine(Engine):
         server = await self._identified()
         return (await server.detokenize(tokens, None)).encode()
 
+    async def spell(self, text: str) -> list[tuple[int, bytes]]:
+        server = await self._identified()
+        if "return_token_ids" not in server.dialect.supports or has_control_token(text):
+            return []
+        with optional_route():
+            ids = await server.tokenize(text, None, add_special=False)
+            return [(token, b"" if index else text.encode()) for index, token in enumerate(ids)]
+        return []
+
     async def models(self) -> list[str]:
+        return [card["id"] for card in (await self.model_list())["data"]]
+
+    async def model_list(self) -> Json:
         await self._identified()
-        names = [card["id"] for card in await model_cards(self._client) or []]
-        return list(dict.fromkeys(filter(None, [self.model, *names])))
+        listed = await model_list(self._client) or {"data": []}
+        cards = {card["id"]: card for card in listed["data"]}
+        default = {self.model: {"id": self.model}} if self.model else {}
+        return {**listed, "data": list((default | cards).values()), GATEWAY_MARK: True}
+
+    async def model_card(self, name: str) -> Json | None:
+        if _ONE_SEGMENT.fullmatch(name):
+            with optional_route():  # vLLM and llama-server have only the list.
+                card = await self._client.ask(f"models/{name}", within=PROBE_SECONDS)
+                if isinstance(card, dict) and "id" in card:
+                    return card
+        return await super().model_card(name)
+
+    async def relay(self, route: str, body: bytes) -> bytes:
+        return await self._client.fetch(route, body)
 
     async def status(self) -> Status:
         try:
@@ -103,7 +140,7 @@ class RemoteEngine(Engine):
                 if route := (await self._identified()).dialect.health:
                     await self._client.ask(route, within=PROBE_SECONDS)
                 else:
-                    await model_cards(self._client)
+                    await model_list(self._client)
         except StopwhenError as error:
             return Status(self._running, fault=str(error))
         return Status(self._running)
@@ -122,21 +159,27 @@ async def _start(server: Server, request: Request) -> tuple[list[Step], AsyncGen
     echo = await _echo(server, request, payload)
     length = MaxTokens(server, request, payload)
     await length.choose()
-    retries = 0
+    model, retries = payload.body.get("model", ""), 0
+    refused = known = server.refuses.get(model, server.dialect.ignores)
     while True:
-        reader = ChunkReader(server, request, payload.unwanted, echo)
-        steps = _read(server.client, payload.body | length.fields, reader)
+        body = corrected(payload.body | length.fields, refused)
+        steps = _read(server, request, body, payload, echo)
         try:
             first = [await anext(steps)]
             if not (first[0].tokens or first[0].finish):  # Only the prompt has been counted so far.
                 first.append(await anext(steps))
-            return first, steps
         except StopwhenError as error:
-            if error.code == UNAVAILABLE and retries < MAX_RETRIES:
+            if error.code == UNAVAILABLE and retries < MAX_RETRIES and not error.retry_after:
                 await asyncio.sleep(_FIRST_PAUSE_SECONDS * 4**retries)
                 retries += 1
+            elif more := fields_refused(error, body):
+                refused |= more
             elif not await length.correct(error):
                 raise
+        else:
+            if refused != known and len(server.refuses) < MAX_MODELS_REMEMBERED:
+                server.refuses[model] = refused
+            return first, steps
 
 
 async def _echo(server: Server, request: Request, payload: Payload) -> PromptInfo:
@@ -162,16 +205,21 @@ async def _echo(server: Server, request: Request, payload: Payload) -> PromptInf
     return PromptInfo(count, text=text, logprobs=scores[:count])
 
 
-async def _read(client: Client, body: dict[str, Any], reader: ChunkReader) -> AsyncGenerator[Step]:
-    route = "chat/completions" if "messages" in body else "completions"
+async def _read(
+    server: Server, request: Request, body: Json, payload: Payload, echo: PromptInfo
+) -> AsyncGenerator[Step]:
+    route, translate = "chat/completions" if "messages" in body else "completions", None
+    if server.dialect.is_ollama and ollama.needs_own_api(body):
+        (route, body), translate = await asyncio.to_thread(ollama.to_request, body), ollama.to_chunk
+    reader = ChunkReader(server, request, payload.unwanted, echo, translate)
     try:
-        async with aclosing(client.stream(route, body)) as stream:
+        async with aclosing(server.client.stream(route, body)) as stream:
             async for events in stream:
                 for event in events:
                     for step in reader.read(event):
                         yield step
     except StopwhenError:
-        if reader.finish is None:  # After that, no more than the usage can have been lost.
+        if reader.finish is None or reader.went_on:  # Else only the usage can have been lost.
             raise
     yield reader.last_step()
 

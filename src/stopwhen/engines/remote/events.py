@@ -1,8 +1,11 @@
-"""A parser of server-sent events, for bytes that are cut anywhere."""
+"""Parsers of server-sent events and of JSON lines, for bytes that are cut anywhere."""
 
 from __future__ import annotations
 
 from stopwhen.engines.limits import MAX_EVENT_BYTES
+
+#: The event that ends one of OpenAI's streams.
+DONE = b"[DONE]"
 
 
 class EventParser:
@@ -35,5 +38,26 @@ class EventParser:
             elif line.startswith(b"error:"):  # How llama-server used to fail.
                 self._data += b'{"error":' + line[6:] + b"}"
         if len(self._line) + len(self._data) > MAX_EVENT_BYTES:
-            raise ValueError(f"an event has more bytes than MAX_EVENT_BYTES ({MAX_EVENT_BYTES})")
+            raise _too_long()
         return events
+
+
+class LineParser:
+    """Takes each line for an event, as Ollama's own streams have it."""
+
+    def __init__(self) -> None:
+        self._line = bytearray()
+
+    def feed(self, block: bytes) -> list[bytes]:
+        *lines, rest = block.split(b"\n")
+        if lines and self._line:
+            lines[0] = bytes(self._line) + lines[0]
+            self._line.clear()
+        self._line += rest
+        if len(self._line) > MAX_EVENT_BYTES:
+            raise _too_long()
+        return [line for line in lines if line.strip()]
+
+
+def _too_long() -> ValueError:
+    return ValueError(f"an event has more bytes than MAX_EVENT_BYTES ({MAX_EVENT_BYTES})")

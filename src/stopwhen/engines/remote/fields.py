@@ -18,6 +18,19 @@ from stopwhen.params.catalogue import is_chat_only
 #: Which tokens are control tokens is the server's secret, so they are told by their look.
 _CONTROL = re.compile(r"<[|｜][^|｜<>\s]{1,64}[|｜]>|</?s>|<(?:end|start)_of_turn>|<[be]os>")
 _LOOK_BACK = ("repeat_last_n", "dry_penalty_last_n")
+#: What can make a reply go on past a stop string, or needs the text that follows it.
+_OTHER_ENDINGS = (
+    *("stop_when", "stop_regex", "stop_token_ids", "min_tokens", "banned_strings", "bad_words"),
+    "repetition_detection",
+)
+#: As many as OpenAI and vLLM take.
+_MOST_STOPS = 4
+#: The keywords that OpenAI takes in a strict schema, beside those that hold other schemas.
+_STRICT_KEYWORDS = frozenset(
+    {"type", "enum", "const", "$ref", "title", "description", "required", "additionalProperties"}
+    | {"pattern", "minLength", "maxLength", "minItems", "maxItems", "multipleOf"}
+    | {"minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum"}
+)
 
 
 def parameter_fields(request: Request, dialect: Dialect, context: int | None) -> dict[str, Any]:
@@ -35,6 +48,8 @@ def parameter_fields(request: Request, dialect: Dialect, context: int | None) ->
             raise unsupported(name, f"{dialect.title} does not support this parameter")
 
     body = {"stream": True, **dialect.always, **tools}
+    if chat and not request.grammar and params.get("response_format"):
+        body["response_format"] = params["response_format"]
     for name in params.keys() & dialect.names.keys():
         correct = dialect.values.get(name)
         body[dialect.names[name]] = correct(params[name]) if correct else params[name]
@@ -45,6 +60,24 @@ def parameter_fields(request: Request, dialect: Dialect, context: int | None) ->
     if controls and dialect.revealing:
         body |= dialect.revealing(list(dict.fromkeys(controls)))
     return body
+
+
+def has_control_token(text: str) -> bool:
+    return bool(_CONTROL.search(text))
+
+
+def stop_fields(request: Request, dialect: Dialect) -> Fields:
+    """The plain stops, for a server to end the reply by itself where that changes nothing.
+
+    It has to send the stop's text, for our own rule to fire on. In a chat, it would also apply
+    them to the thinking and to tool calls.
+    """
+    params = request.params
+    is_plain = not (isinstance(request.prompt, Conversation) or request.prefix or request.grammar)
+    is_alone = not any(map(params.get, _OTHER_ENDINGS))
+    if dialect.keeps_stop and params.get("stop") and is_plain and is_alone:
+        return {"stop": params["stop"][:_MOST_STOPS], dialect.keeps_stop: True}
+    return {}
 
 
 def grammar_fields(
@@ -75,13 +108,29 @@ def grammar_fields(
     raise unsupported(grammar.param, f"{dialect.title} takes no grammar but a JSON Schema")
 
 
-def _response_format(schema: object, asked: Mapping[str, Any]) -> Fields:
-    if schema == {"type": "object"}:
-        return {"type": "json_object"}
+def _response_format(schema: Any, asked: Mapping[str, Any]) -> Fields:
     wrapper = asked.get("json_schema")
     if not isinstance(wrapper, Mapping):
-        wrapper = {"strict": True}  # Without that, OpenAI takes a schema as advice.
+        if schema == {"type": "object"}:
+            return {"type": "json_object"}
+        # OpenAI takes a schema as advice unless it is strict, and then refuses most.
+        is_object = isinstance(schema, Mapping) and schema.get("type") == "object"
+        wrapper = {"strict": True} if is_object and _can_be_strict(schema) else {}
     return {"type": "json_schema", "json_schema": {"name": "reply", **wrapper, "schema": schema}}
+
+
+def _can_be_strict(schema: object) -> bool:
+    """Whether every object is closed and requires all its keys, and every keyword is plain."""
+    if not (isinstance(schema, Mapping) and schema.keys() & {"type", "anyOf", "$ref"}):
+        return False
+    rest = {key: value for key, value in schema.items() if key not in _STRICT_KEYWORDS}
+    properties, types = rest.pop("properties", {}), schema.get("type", ())
+    inner = [*properties.values(), *rest.pop("$defs", {}).values(), *rest.pop("anyOf", ())]
+    inner += [rest.pop("items", None)] if "array" in types else []
+    is_closed = schema.get("additionalProperties") is False
+    if "object" in types and not (is_closed and set(schema.get("required", ())) == {*properties}):
+        return False
+    return not (rest or ("$ref" in schema and len(schema) > 1)) and all(map(_can_be_strict, inner))
 
 
 def _refuse_chat_only(request: Request, dialect: Dialect) -> None:
@@ -133,6 +182,7 @@ def _biases_by_id(given: Any, dialect: Dialect) -> dict[str, float]:
 
 def _settle_tools(params: dict[str, Any], dialect: Dialect) -> Fields:
     """Return the `tools` field, and leave in `params` the choices that go with it."""
+    is_stated = "tool_choice" in params or not dialect.assumes_auto
     tools, choice = params.get("tools"), params.pop("tool_choice", "auto")
     if not tools and choice not in ("auto", "none"):
         raise RequestError("needs tools", param="tool_choice")
@@ -144,7 +194,8 @@ def _settle_tools(params: dict[str, Any], dialect: Dialect) -> Fields:
         if not tools:
             raise RequestError("must name one of the tools", param="tool_choice")
         choice = "required"
-    params["tool_choice"] = choice
+    if is_stated:
+        params["tool_choice"] = choice
     return {"tools": tools}
 
 

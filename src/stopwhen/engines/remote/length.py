@@ -27,14 +27,13 @@ class MaxTokens:
         self._chat = self._prompt is None
         self._counts = server.dialect.open_end == "counted"
         self._model = payload.body.get("model", "")
-        self._name = "max_tokens"
         exact = payload.unwanted.tokens_left
         self._asked = request.params.get("max_tokens") if exact is None else exact + 1
         self._guessing = False
 
     @property
     def fields(self) -> dict[str, int]:
-        return {} if self._asked is None else {self._name: self._asked}
+        return {} if self._asked is None else {"max_tokens": self._asked}
 
     async def choose(self) -> None:
         open_end = self._server.dialect.open_end
@@ -49,9 +48,6 @@ class MaxTokens:
         """Whether the refusal was of the length, and there is now another to try."""
         if self._asked is None or error.status not in (400, 422):
             return False
-        if "max_completion_tokens" in error.message and error.code == "unsupported_parameter":
-            tried, self._name = self._name, "max_completion_tokens"  # OpenAI's reasoning models
-            return tried != self._name
         if error.code != CONTEXT_EXCEEDED and not _ABOUT_LENGTH.search(error.message):
             return False
         if error.code == CONTEXT_EXCEEDED and self._chat and self._counts:

@@ -10,9 +10,9 @@ from typing import Any
 from stopwhen.engines.healing import split_space
 from stopwhen.engines.protocol import Conversation, Request
 from stopwhen.engines.remote.faults import optional_route
-from stopwhen.engines.remote.fields import grammar_fields, parameter_fields
+from stopwhen.engines.remote.fields import grammar_fields, parameter_fields, stop_fields
+from stopwhen.engines.remote.filters import EchoFilter, StepFilter
 from stopwhen.engines.remote.server import Server
-from stopwhen.engines.remote.steps import EchoFilter, StepFilter
 from stopwhen.engines.remote.thinking import split_thinking, translate_thinking
 from stopwhen.engines.template import Rendered
 from stopwhen.errors import unsupported
@@ -33,13 +33,17 @@ class Payload:
 
 
 async def payload_of(server: Server, request: Request) -> Payload:
-    request, thinking_apart = await translate_thinking(server, request)
+    stops = stop_fields(request, server.dialect)
+    request, thinking_apart, closer = await translate_thinking(server, request)
     dialect, prompt, params = server.dialect, request.prompt, request.params
     assert not isinstance(prompt, Rendered)
     if isinstance(prompt, str | Conversation) or dialect.is_stopwhen:
         request = replace(request, generated=())  # The server tokenizes the prefix.
     model, most = params.get("model"), params.get("max_tokens")
-    body = server.naming(model) | parameter_fields(request, dialect, server.context(model))
+    body = {**params.get("passed_on", {}), **server.naming(model), **stops}
+    body |= parameter_fields(request, dialect, server.context(model))
+    if closer and dialect.revealing:
+        body = {**dialect.revealing([closer]), **body}
     # Another stopwhen heals the end of a start itself, and a prompt's logprobs need all of it.
     whole = dialect.is_stopwhen or request.echo
     prefix, space = (request.prefix, "") if whole else split_space(request)
@@ -47,6 +51,7 @@ async def payload_of(server: Server, request: Request) -> Payload:
         start, asked = request.prefix[request.grammar_from :], params.get("response_format", {})
         body |= await asyncio.to_thread(grammar_fields, grammar, dialect, asked, start, space)
     unwanted = StepFilter(space=bool(space), tokens_left=most if space or most == 0 else None)
+    unwanted.closer = closer
     payload = Payload(body, unwanted)
     if isinstance(prompt, Conversation):
         _add_chat(payload, server, prompt.messages, prefix, thinking_apart)
@@ -79,6 +84,7 @@ def _add_chat(
     body |= {**dialect.continuing, "messages": [*messages, last]}
     if thinking_apart:
         last["reasoning_content"], last["content"], closed = split_thinking(prefix)
+    if thinking_apart and dialect.parses_prefill:
         body["continue_final_message"] = "content" if closed else "reasoning_content"
         payload.unwanted.reasoning = EchoFilter(last["reasoning_content"])
         payload.unwanted.thinking_closed = closed
@@ -90,9 +96,8 @@ async def _add_completion(
     payload: Payload, server: Server, request: Request, prompt: str | Sequence[int]
 ) -> None:
     dialect, prefix, is_text = server.dialect, request.prefix, isinstance(prompt, str)
-    if not dialect.raw_completions and (prefix or not is_text):
-        fault = f"{dialect.title} puts a prompt through the chat template, so it takes text alone"
-        raise unsupported("start" if prefix else "prompt", fault)
+    if dialect.is_ollama and not is_text:
+        raise unsupported("prompt", f"{dialect.title} takes no token ids; give the prompt as text")
     if request.echo and request.alternatives is not None and not dialect.scores_prompt:
         raise unsupported("echo", f"{dialect.title} does not give the prompt's logprobs")
     if not is_text and not dialect.tokenizing and (prefix or request.echo):

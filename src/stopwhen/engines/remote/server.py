@@ -15,6 +15,8 @@ Value = TypeVar("Value")
 
 #: How long a server has to say what it serves, or that it is well.
 PROBE_SECONDS = 10
+#: Is true in a list of models that stopwhen has relayed, whose owners are those of its server.
+GATEWAY_MARK = "stopwhen"
 
 
 @dataclass(frozen=True)
@@ -26,6 +28,8 @@ class Server:
         contexts: The context of each model, where the server tells.
         is_guess: Whether it failed to list its models, and so should be asked again.
         writes_think: The models whose latest thinking came in the text, opened by `<think>`.
+        refuses: The fields of `corrections.py` that each model has been found not to take.
+        opens_thinking: Whether the operator has said that its chat template opens the thinking.
     """
 
     client: Client
@@ -34,6 +38,8 @@ class Server:
     contexts: Mapping[str, int]
     is_guess: bool = False
     writes_think: set[str] = field(default_factory=set)
+    refuses: dict[str, frozenset[str]] = field(default_factory=dict)
+    opens_thinking: bool = False
 
     def naming(self, model: str | None = None) -> dict[str, Any]:
         """The field that names the model."""
@@ -77,8 +83,10 @@ class Server:
 
 async def identify(client: Client, dialect: Dialect | None, model: str | None) -> Server:
     """Find out what was not given. A server that shows no sign of its kind is plain OpenAI."""
-    listed = await model_cards(client)
-    cards = listed or []
+    listed = await model_list(client)
+    cards = listed["data"] if listed else []
+    if dialect is None and listed and listed.get(GATEWAY_MARK):
+        dialect = DIALECTS["stopwhen"]
     owners = [card.get("owned_by") for card in cards]
     if dialect is None:
         known = (each for each in DIALECTS.values() if each.owner and each.owner in owners)
@@ -90,20 +98,19 @@ async def identify(client: Client, dialect: Dialect | None, model: str | None) -
     return Server(client, dialect, model or "", contexts, is_guess=listed is None)
 
 
-async def model_cards(client: Client) -> list[dict[str, Any]] | None:
-    """The models that a server lists, which may be none, or None if it is up but failed to."""
+async def model_list(client: Client) -> dict[str, Any] | None:
+    """The server's list of models, whose `data` may be empty; or None if it is up but failed."""
     try:
         answer = await client.ask("models", within=PROBE_SECONDS)
     except StopwhenError as error:
         if is_unanswered(error):
             raise
-        return None if error.status >= 500 else []
-    match answer:
-        case {"data": list(cards)} | list(cards):
-            return [
-                each for each in cards if isinstance(each, dict) and type(each.get("id")) is str
-            ]
-    return []
+        return None if error.status >= 500 else {"data": []}
+    listed = answer if isinstance(answer, dict) else {"data": answer}
+    cards = listed.get("data")
+    cards = cards if isinstance(cards, list) else []
+    named = [each for each in cards if isinstance(each, dict) and type(each.get("id")) is str]
+    return {**listed, "data": named}
 
 
 async def _is_ollama(client: Client) -> bool:

@@ -10,11 +10,14 @@ from stopwhen.generation.replies import Choice, Chunk, Usage, join
 from stopwhen.server.request import PlannedRequest
 from stopwhen.server.wire.base import Json, Wire, ending, token_entries
 
+_NOT_SETTINGS = ("stop_when", "passed_on")
+
 
 class LlamaWire(Wire):
     def __init__(self, request: PlannedRequest) -> None:
         super().__init__(request)
         self._began = time.monotonic()
+        self._model = request.model
         self._first_chunk: dict[int, float] = {}
         self._last_chunk: dict[int, tuple[float, Usage]] = {}
         self._has_new_line: set[int] = set()
@@ -26,6 +29,8 @@ class LlamaWire(Wire):
             self._first_chunk.setdefault(chunk.index, now)
             if "\n" in chunk.text:
                 self._has_new_line.add(chunk.index)
+            if chunk.extras:
+                self._model = chunk.extras.response.get("model", self._model)
             if chunk.usage:
                 self._last_chunk[chunk.index] = now, chunk.usage
 
@@ -57,10 +62,10 @@ class LlamaWire(Wire):
         first = self._first_chunk[part.index]
         limited = part.finish_reason == "length"
         out_of_tokens = usage.completion_tokens == params.get("max_tokens")
-        settings = {name: value for name, value in params.items() if name != "stop_when"}
+        settings = {name: value for name, value in params.items() if name not in _NOT_SETTINGS}
         return {
             "stop": True,
-            "model": self.request.model,
+            "model": self._model,
             "prompt": self.request.plans[part.index // params.get("n", 1)].prompt,
             "generation_settings": {**settings, "n_predict": params.get("max_tokens", -1)},
             "tokens_predicted": usage.completion_tokens,

@@ -9,13 +9,18 @@ from collections.abc import Iterable, Sequence
 from json.encoder import encode_basestring_ascii
 from typing import ClassVar
 
+from stopwhen.engines.extras import LABELS, add_usage
 from stopwhen.generation.replies import Choice, Chunk, Usage, join
 from stopwhen.server.request import PlannedRequest
 from stopwhen.server.wire.base import Json, Wire, encode, ending, frame
 
 
 class OpenAiWire(Wire):
-    """The envelope of OpenAI's two routes."""
+    """The envelope of OpenAI's two routes. A remote server's extras go back where they stood.
+
+    Attributes:
+        names: That server's names for the fields of a message, where they are not ours.
+    """
 
     terminator = b"data: [DONE]\n\n"
     id_prefix: ClassVar[str]
@@ -24,40 +29,73 @@ class OpenAiWire(Wire):
 
     def __init__(self, request: PlannedRequest) -> None:
         super().__init__(request)
+        self.names: dict[str, tuple[str, ...]] = {}
         self._head = {
-            "id": f"{self.id_prefix}-{secrets.token_hex(12)}",
+            "id": f"{self.id_prefix}-{request.id}",
             "object": self.event_object,
             "created": int(time.time()),
             "model": request.model,
             **({"usage": None} if request.include_usage and self.chat else {}),
         }
+        self._is_labelled = False
+        self._server_usage: Json = {}
 
     @abstractmethod
     def content(self, part: Choice | Chunk) -> Json:
         """The fields of a choice that differ between the routes."""
 
     def whole(self, chunks: Sequence[Chunk], usage: Usage) -> Json:
-        choices = [self._choice(choice) for choice in join(chunks)]
-        return self._head | {
+        choices, beside = join(chunks), {}
+        for choice in reversed(choices):
+            beside |= self._beside(choice)
+        return {
+            **self._head,
+            **beside,
             "object": self.whole_object,
-            "choices": choices,
-            "usage": usage.to_json(),
+            "choices": [self._choice(choice) for choice in choices],
+            "usage": self._usage(usage),
         }
 
     def events(self, chunk: Chunk) -> Iterable[Json]:
-        return (self.event(self._choice(chunk)),)
+        beside = self._beside(chunk)
+        labels = {name: beside.pop(name) for name in LABELS if name in beside}
+        if not self._is_labelled:  # Clients expect every event of a stream to have the same id.
+            self._head |= labels
+            self._is_labelled = True
+        return (labels | self.event(self._choice(chunk)) | beside,)
 
     def event(self, *choices: Json) -> Json:
         return {**self._head, "choices": choices}
 
     def last_events(self, usage: Usage) -> Iterable[Json]:
-        return [self.event() | {"usage": usage.to_json()}] if self.request.include_usage else []
+        return [self.event() | {"usage": self._usage(usage)}] if self.request.include_usage else []
+
+    def _beside(self, part: Choice | Chunk) -> Json:
+        """Take note of a part's extras, and return the fields that go beside the choices."""
+        beside = {"vote": part.vote.to_json()} if part.vote else {}
+        if extras := part.extras:
+            self.names |= extras.names
+            self._server_usage = add_usage(self._server_usage, extras.usage)
+            return extras.response | beside
+        return beside
 
     def _choice(self, part: Choice | Chunk) -> Json:
         choice = {"index": part.index, **self.content(part), "finish_reason": part.finish_reason}
         if self.has_token_ids:
             choice["token_ids"] = part.token_ids
-        return choice | ending(part)
+        choice |= ending(part)
+        return part.extras.choice | choice if part.extras else choice
+
+    def _usage(self, usage: Usage) -> Json:
+        """Our counts, over whatever else the server has reported."""
+        ours, theirs = usage.to_json(), self._server_usage
+        for name in ("prompt_tokens_details", "completion_tokens_details"):
+            if isinstance(theirs.get(name), dict):
+                ours[name] = theirs[name] | ours[name]
+        match theirs:  # Gemini and xAI count hidden thinking in the total alone.
+            case {"prompt_tokens": int(a), "completion_tokens": int(b), "total_tokens": int(total)}:
+                ours["total_tokens"] += max(total - a - b, 0) if min(a, b) >= 0 else 0
+        return theirs | ours
 
 
 class Framer:
@@ -71,11 +109,13 @@ class Framer:
         self._around: dict[int, list[bytes]] = {}
 
     def frame(self, chunk: Chunk) -> bytes:
-        more = chunk.finish_reason or chunk.reasoning or chunk.tool_calls
-        if more or not (self._uniform and chunk.text):
-            return frame(self._wire.events(chunk))
-        if chunk.index not in self._around:
+        around = self._around.get(chunk.index)
+        more = chunk.finish_reason or chunk.reasoning or chunk.tool_calls or chunk.extras
+        if around and chunk.text and not more:
+            return encode_basestring_ascii(chunk.text).encode().join(around)
+        events = frame(self._wire.events(chunk))
+        if self._uniform and (not around or (chunk.extras and chunk.extras.names)):
             blank = secrets.token_hex()
             sample = frame(self._wire.events(Chunk(chunk.index, blank)))
             self._around[chunk.index] = sample.split(encode(blank).encode())
-        return encode_basestring_ascii(chunk.text).encode().join(self._around[chunk.index])
+        return events

@@ -1,0 +1,93 @@
+"""Gathers, from what is left of a server's chunks once they are read, the extras to pass on."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable
+from typing import Any
+
+from stopwhen.engines.extras import LABELS, Extras, Json, join_extras
+from stopwhen.engines.protocol import Request
+from stopwhen.engines.remote.dialects import Dialect
+from stopwhen.formats import CallDelta
+
+
+class Leftovers:
+    """The extras of one stream. A field that every chunk repeats is passed on once.
+
+    Attributes:
+        response, choice: What was left of the latest chunk, and of its choice.
+        pending: The extras that no step has taken yet.
+        usage, timings: The latest, which go with the last step.
+    """
+
+    def __init__(self, request: Request, dialect: Dialect) -> None:
+        self.response: Json = {}
+        self.choice: Json = {}
+        self.pending: list[Extras] = []
+        self.usage: Json = {}
+        self.timings: Json = {}
+        self._is_lenient = dialect.is_lenient
+        self._names: dict[str, tuple[str, ...]] = {}
+        # Our own fields are made here, and the prompt's ids come only because we ask for ids.
+        self._settled = {"index", "stopped_by", "recoveries", "thinking_closed", "actions"}
+        if not request.params.get("return_token_ids"):
+            self._settled.add("prompt_token_ids")
+
+    def note_response(self, left: Json) -> None:
+        new = self._new(left, self.response)
+        # Azure leaves them blank in its first chunk.
+        new = {name: value for name, value in new.items() if value or name not in LABELS}
+        self._settled.update(new.keys() & LABELS)
+        self.response = left
+        if new:
+            self.pending.append(Extras(response=new))
+
+    def note_choice(self, left: Json) -> None:
+        if new := self._new(left, self.choice):
+            self.pending.append(Extras(choice=new))
+        self.choice = left
+
+    def note_message(self, left: Json, calls: Iterable[tuple[CallDelta, Json]]) -> None:
+        left.pop("role", None)
+        # Of the fields that are null, only OpenAI's own is one that clients look for.
+        message = {name: each for name, each in left.items() if each is not None}
+        if "refusal" in left and "refusal" not in self._settled:
+            self._settled.add("refusal")
+            message["refusal"] = None
+        if message:
+            self.pending.append(Extras(message=_finite(message)))
+        for call, fields in calls:
+            if fields:
+                self.pending.append(Extras(calls={call.index: _finite(fields)}))
+
+    def note_names(self, field: str, names: tuple[str, ...]) -> None:
+        if self._names.get(field) != names:
+            self._names[field] = names
+            keeps_ours = self._is_lenient and field == "reasoning_content" and field not in names
+            self.pending.append(Extras(names={field: (field, *names) if keeps_ours else names}))
+
+    def take(self) -> Extras | None:
+        pending, self.pending = self.pending, []
+        return join_extras(pending)
+
+    def take_last(self) -> Extras | None:
+        response = {"timings": self.timings} if self.timings else {}
+        self.pending.append(Extras(response=_finite(response), usage=_finite(self.usage)))
+        return self.take()
+
+    def _new(self, left: Json, before: Json) -> Json:
+        return {
+            name: _finite(value)
+            for name, value in left.items()
+            if name not in self._settled and (name not in before or before[name] != value)
+        }
+
+
+def _finite(value: Any) -> Any:
+    """With null for NaN and infinity, which Python's servers write but JSON does not have."""
+    if isinstance(value, dict):
+        return {name: _finite(each) for name, each in value.items()}
+    if isinstance(value, list):
+        return list(map(_finite, value))
+    return None if isinstance(value, float) and not math.isfinite(value) else value
