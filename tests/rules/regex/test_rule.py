@@ -79,3 +79,22 @@ def test_a_refusal_gives_its_reason(pattern, reason):
     with pytest.raises(RequestError, match=reason) as refusal:
         regex(pattern)
     assert refusal.value.param == "pattern"
+
+
+@pytest.mark.parametrize(
+    ("pattern", "warnings"),
+    [
+        (r"```.+?```|once", 1),
+        (r"```python\n(.*?)\n```|once", 1),
+        (r"`{3}.*`{3}|once", 1),
+        (r"(?s)```.+?```", 0),
+        (re.compile(r"```.+?```", re.DOTALL), 0),
+        (r"```.*\n[\s\S]*?```", 0),
+        (r"```.*\n(?:.*\n)*?```", 0),
+        (r"```(?:.|\n)+?```", 0),
+        (r"```.*", 0),
+    ],
+)
+def test_a_fence_whose_dot_cannot_cross_lines_is_warned_of_once(pattern, warnings, caplog):
+    assert regex(pattern) == regex(pattern)
+    assert caplog.text.count("(?s)") == warnings

@@ -15,7 +15,8 @@ _MARKERS = r"""
   | (?P<tag> <answer> )
   | (?P<hashes> (?<!\#)\#{4}[ ] )
   | (?<![^\W_]) [*_]{0,3}
-    (?: (?P<phrase> (?:the|my|our)[ ][*_]{0,2}(?:(?:final|correct)[ ])?answer[*_]{0,2}[ ]is[\s:*] )
+    (?: (?P<phrase> (?:the|my|our)[ ] [*_]{0,2} (?:(?:final|correct|right|best|exact|intended)[ ])?
+                    answer [*_]{0,2} [ ]is [\s:*] )
       | (?P<label> (?P<final>final[ ])? answer [*_]{0,3} [ ]{0,2} (?:(?P<colon>[:\uff1a])|\r?\n) ) )
 """
 _MARKER = re.compile(_MARKERS, re.IGNORECASE | re.VERBOSE)

@@ -31,8 +31,8 @@ _MAGNITUDE = rf"(?:{_DIGITS}(?:\.\d+)?|\.\d+)"
 _NUMBER = rf"[-\u2212]?{_CURRENCY}?[-\u2212]?{_MAGNITUDE}(?:[/:]\d+)?"
 _MATH = r"\$\$(?s:.+?)\$\$|(?<!\\)\$[^$]+\$(?!\d)|\\\(.+?\\\)|\\\[(?s:.+?)\\\]"
 _OPERATOR = r"[-+*/^=<>\u00d7\u00f7\u00b7\u00b1\u2212\u2264\u2265]"
-#: A word with a digit, a command or a symbol such as pi in it.
-_TERM = r"(?=\S*[\d\\\u03c0\u221a\u221e])\S+"
+#: A word with a digit, a command or a symbol such as pi in it. Chinese and Japanese text ends it.
+_TERM = r"(?=[^\s\u3000-\uffff]*[\d\\\u03c0\u221a\u221e])[^\s\u3000-\uffff]+"
 _VARIABLE = r"[-(]?[A-Za-z](?:[-+*/^=][A-Za-z])*\)?(?![\w'\u2019])"
 _FORMULA = rf"""
     (?: {_TERM} | {_VARIABLE}(?=[ ]{_OPERATOR}[ ]|[ ]*$) )
@@ -46,16 +46,21 @@ _LEADING_VALUE = re.compile(
     rf"(?P<value>(?:{_MATH})(?:(?:,|,?[ ]and|[ ]or)[ ](?:{_MATH}))*|{_LETTER}|{_FORMULA})",
     re.VERBOSE,
 )
+_LONE_VALUE = re.compile(rf"\s*({_NUMBER}%?|{_MATH}|\(?[A-J]\)?)")
 _YES_OR_NO = re.compile(r"\s*(yes|no|true|false)\s*(?:,|$)", re.IGNORECASE)
 _ASIDE = re.compile(r",? (?:because|since|which|as)\b|;| \(| [-\u2013\u2014] [A-Za-z]{2}")
 _RESULT = re.compile(rf"(?:=|\bis|\bare)\s+(?:{_HEDGE}\s+)?({_MATH}|{_NUMBER})")
+_SUM = re.compile(rf"\s*\(?{_NUMBER}(?![\w$]|[.,]\d).*=\s*({_MATH}|{_NUMBER})")
 _QUANTITY = re.compile(rf"{_MATH}|(?<![\w.]){_NUMBER}(?![\w-])")
 _BOLD = re.compile(r"\*\*(?=\S)(.+?)\*\*")
-_EMPHASIS = re.compile(r"(?<![\w)*])\*+(?=\S)|(?<=\S)\*+(?![\w(*])|\*{2,}(?!\d)|`|\b_+|_+\b")
+_EMPHASIS = re.compile(
+    r"(?<![\w)*])\*+(?=\S)|(?<=\S)\*+(?![\w(*])|\*{2,}(?!\d)|\b_+|_+\b|[`\"\u201c\u201d]"
+)
 _UNFINISHED = re.compile(rf"(?:{_OPERATOR}|[:?]|\b(?:is|are))\s*$")
 #: The start of a list, a block of code, or the working.
 _NO_ANSWER = re.compile(
-    r"\s*(?:```|- |1\) \w|#|(?:let|step|here|we|i|to|question)[ '][\w']|(?:first|sure)[,!])", re.I
+    r"[\s\"]*(?:```|- |1\) \w|#|(?:let|step|here|we|i|to|question)[ '][\w']|(?:first|sure)[,!])",
+    re.I,
 )
 
 _PLACEHOLDER = re.compile(
@@ -93,40 +98,41 @@ def value_in(sentence: str, claim: Claim) -> Value | None:
         return None
     start, end = span
     end = start + len(plain[start:end].rstrip(" ,;."))
-    if claim is Claim.ALONE and plain[end:].strip():
-        return None
     text = bare(plain[start:end])
-    return Value(text, len(sentence) - len(sentence[end:].lstrip("*_`"))) if text else None
+    return Value(text, len(sentence) - len(sentence[end:].lstrip('*_`"\u201d'))) if text else None
 
 
 def _find(sentence: str, plain: str, claim: Claim) -> tuple[int, int] | None:
+    if claim is Claim.ALONE:
+        lone = _LONE_VALUE.fullmatch(plain)
+        return lone.span(1) if lone else None
     aside = _ASIDE.search(plain, len(plain) - len(plain.lstrip()))
     clause = plain[: aside.start()] if aside else plain
     if _UNFINISHED.search(clause):
         return None
-    results = list(_RESULT.finditer(clause))
+    if worked := _SUM.match(clause):
+        return None if claim is Claim.OPENING else worked.span(1)
     if leading := _LEADING_VALUE.match(plain):
-        left, equals, _ = clause.rpartition("=")
-        is_sum = equals and re.fullmatch(rf"\s*\(?{_NUMBER}(?![\w$])[^=]*(?:=[^=]*)*", left)
-        if not (is_sum and results):
-            return leading.span("value")
-        return None if claim is Claim.OPENING else results[-1].span(1)
+        return leading.span("value")
     if verdict := _YES_OR_NO.match(plain):
         return verdict.span(1)
 
+    return _in_prose(sentence, clause, claim)
+
+
+def _in_prose(sentence: str, clause: str, claim: Claim) -> tuple[int, int] | None:
     words, bold = clause.split(), list(_BOLD.finditer(sentence))
-    if claim < Claim.OPENING:
-        is_name = 0 < len(words) <= 3 and all(word.lstrip('"')[:1].isupper() for word in words)
-        is_bold = len(bold) == 1 and not plain[: bold[0].start()].strip()
-        if claim is Claim.ALONE or not (is_name or is_bold):
-            return None
-        return bold[0].span(1) if is_bold else (0, len(clause))
-    quantities = list(_QUANTITY.finditer(clause))
+    stressed = bold[0].span(1) if len(bold) == 1 else None
+    if claim is Claim.REMARK:
+        if stressed and not clause[: stressed[0]].strip():
+            return stressed
+        is_name = 0 < len(words) <= 3 and all(word[0].isupper() for word in words)
+        return (0, len(clause)) if is_name else None
+    quantities = [each.span() for each in _QUANTITY.finditer(clause)]
     if claim is Claim.CONCLUSION and quantities and len(words) > 2:
-        if len(bold) == 1 and (stressed := _QUANTITY.search(plain, *bold[0].span(1))):
-            return stressed.span()
-        if results and results[-1].span(1) == quantities[-1].span():
-            return quantities[-1].span()
-        return quantities[0].span() if len(quantities) == 1 else None
-    is_phrase = 0 < len(words) <= _MOST_WORDS[claim] and words[0].lstrip('"\u201c')[:1].isalnum()
+        if stressed and (number := _QUANTITY.search(clause, *stressed)):
+            return number.span()
+        is_result = quantities[-1] in (each.span(1) for each in _RESULT.finditer(clause))
+        return quantities[-1] if is_result or len(quantities) == 1 else None
+    is_phrase = 0 < len(words) <= _MOST_WORDS[claim] and words[0][0].isalnum()
     return (0, len(clause)) if is_phrase else None

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+import logging
 import re
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, ClassVar
@@ -21,6 +23,10 @@ if TYPE_CHECKING:
 
 _FLAG_LETTERS = {"a": re.ASCII, "i": re.IGNORECASE, "m": re.MULTILINE, "s": re.DOTALL, "x": re.X}
 _INLINE_FLAGS = re.compile(r"(?:\(\?[aimsux]+\))*")
+_BETWEEN_FENCES = re.compile(r"(?:```|`\{3,?\})(.+)(?:```|`\{3,?\})", re.DOTALL)
+_REPEATED_DOT = re.compile(r"(?<!\\)\.[*+]")
+_CROSSES_LINES = re.compile(r"\\[SWD]\]|\[\\[SWD]|\[\^(?![^]]*\\n)|\|\\n|\\n\||\\n\)[*+]")
+_DOTALL = re.compile(r"\(\?[aimux]*s")
 
 
 @dataclass(frozen=True, repr=False)
@@ -40,6 +46,8 @@ class Regex(Search):
     def __post_init__(self) -> None:
         super().__post_init__()
         object.__setattr__(self, "_automaton", automaton_for(self.pattern))
+        if "`" in self.pattern:
+            _warn_of_one_line_fence(self.pattern)
 
     @property
     def looks_back(self) -> bool:
@@ -72,6 +80,18 @@ def regex(pattern: str | re.Pattern[str], **options: Unpack[Options]) -> Regex:
             leading lookbehind and a trailing lookahead.
     """
     return Regex(_with_flags(pattern) if isinstance(pattern, re.Pattern) else pattern, **options)
+
+
+@functools.lru_cache(maxsize=256)  # So each pattern is warned of once.
+def _warn_of_one_line_fence(pattern: str) -> None:
+    body = _BETWEEN_FENCES.search(pattern)
+    if not body or _DOTALL.search(pattern) or _CROSSES_LINES.search(body[1]):
+        return
+    if _REPEATED_DOT.search(body[1]):
+        logging.getLogger("stopwhen").warning(
+            "a pattern for a code fence will miss a block of several lines, since `.` does not "
+            "match a line break; begin it with (?s), or use the code_block rule"
+        )
 
 
 def _with_flags(compiled: re.Pattern[str]) -> str:
