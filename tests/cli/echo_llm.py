@@ -8,10 +8,10 @@ import random
 import sys
 from collections import deque
 from pathlib import Path
-from types import SimpleNamespace
 
 from stopwhen.cli.batch import run_batch
 from stopwhen.errors import EngineError
+from stopwhen.generation.replies import Choice, Reply, Usage
 
 
 class EchoLLM:
@@ -19,7 +19,7 @@ class EchoLLM:
 
     def __init__(self, failing=None, delay=0.0):
         self.calls = []
-        self.prepared = self.running = self.most_running = 0
+        self.running = self.most_running = 0
         self._failing, self._delay, self._chance = failing, delay, random.Random(0)
 
     async def __aenter__(self):
@@ -28,21 +28,21 @@ class EchoLLM:
     async def __aexit__(self, *_):
         pass
 
-    async def _prepare(self, params, *, chat):
-        self.prepared += 1
-        return lambda prompt: self._answer("chat" if chat else "complete", prompt, params)
+    async def _batch(self, defaults):
+        self._defaults = defaults
+        return self
 
-    async def _answer(self, method, prompt, params):
-        self.calls.append((method, prompt, params))
+    async def answer(self, prompt, overrides):
+        method = "chat" if self._defaults.chat else "complete"
+        self.calls.append((method, prompt, self._defaults.under(overrides)))
         self.running += 1
         self.most_running = max(self.most_running, self.running)
         await asyncio.sleep(self._chance.uniform(0, self._delay))
         self.running -= 1
         if self._failing and self._failing in prompt:
-            raise EngineError("the engine went away", code="engine_gone", text="so far")
-        usage = {"prompt_tokens": 1, "completion_tokens": 2}
-        reply = {"text": str(prompt), "finish_reason": "stop", "stopped_by": None, "usage": usage}
-        return SimpleNamespace(to_json=lambda: reply)
+            error = EngineError("the engine went away", code="engine_gone", text="so far")
+            return Reply([Choice(text=error.text)], Usage(), error)
+        return Reply([Choice(text=str(prompt), finish_reason="stop")], Usage(1, 2))
 
 
 def run(input, output, llm, **changes):

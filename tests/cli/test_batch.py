@@ -1,13 +1,16 @@
 """What a batch run reads, asks and writes."""
 
 import asyncio
+import io
 import json
+import re
+from pathlib import Path
 
 import pytest
 
 from stopwhen.cli.batch.ordered import map_in_order
 from stopwhen.cli.limits import MAX_ROWS_AHEAD
-from stopwhen.errors import RequestError, StopwhenError
+from stopwhen.errors import EngineError, RequestError, StopwhenError
 from tests.cli.echo_llm import EchoLLM, run
 
 CHAT = [{"role": "user", "content": "Hi"}]
@@ -154,9 +157,66 @@ def test_a_slow_row_holds_up_the_rest_only_past_a_limit():
     assert delivered == list(range(3000))
 
 
-def test_rows_without_parameters_of_their_own_share_one_rule_and_grammar(tmp_path):
-    rows = [{"prompt": "a"}, {"prompt": "b", "params": {"stop": "x"}}, *[{"prompt": "c"}] * 9]
-    (tmp_path / "in.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
-    llm = EchoLLM()
-    assert run(tmp_path / "in.jsonl", tmp_path / "out.jsonl", llm) == 0
-    assert (len(llm.calls), llm.prepared) == (11, 2)
+def test_a_fault_that_every_row_has_is_said_once(write, output):
+    with pytest.raises(RequestError, match=r"none of its 30 rows.*--template[^\n]*$"):
+        run(write(*[{"question": "a"}] * 30), output, None)
+
+
+def test_a_row_that_fails_in_mid_reply_is_a_failure_and_is_tried_again(command, write, output):
+    files = ("--input", write("a"), "--output", output)
+    assert command(*files, scripts=[["so far", EngineError("gone")]]).exit_code == 1
+    [failed] = results(output)
+    assert (failed["text"], failed["error"]["message"]) == ("so far", "gone")
+    assert command(*files, scripts=["whole"]).exit_code == 0
+    assert results(output)[0]["text"] == "whole"
+
+
+@pytest.mark.parametrize("name", ["replies.csv", "replies.TSV"])
+def test_an_output_named_like_a_table_is_pointed_to_the_flag_for_one(write, tmp_path, capsys, name):
+    assert run(write("a"), tmp_path / name, EchoLLM()) == 0
+    assert re.search("warning: .* JSON lines.*--table", capsys.readouterr().err)
+    assert results(tmp_path / name)[0]["text"] == "a"
+
+
+def test_replies_that_a_rule_cut_in_the_middle_of_their_shape_are_counted_apart(
+    command, write, output
+):
+    schema = {"json_schema": {"type": "object"}}
+    choice = {"structured_outputs": {"choice": ['{"a": "b"}']}}
+    prefilled = [*CHAT, {"role": "assistant", "content": '{"z": '}]
+    rows = [
+        {"prompt": "cut", "params": schema | {"stop": "b"}},
+        {"prompt": "whole", "params": schema | {"stop_regex": "}"}},
+        {"prompt": "no schema", "params": {"stop": "b"}},
+        {"prompt": "too long", "params": schema | {"max_tokens": 2}},
+        {"prompt": "cut", "params": choice | {"stop": "b"}},
+        {"prompt": "whole", "params": choice | {"stop_regex": "}"}},
+        {"messages": prefilled, "params": schema | {"stop_regex": "}"}},
+    ]
+    for _ in ("run", "resumed"):
+        ran = command("--input", write(*rows), "--output", output, scripts=['{"a": "b"}'])
+        assert {line.strip() for line in ran.stderr.splitlines() if line.startswith(" ")} == {
+            "1 cut by text in the middle of the schema",
+            "1 cut by text in the middle of the grammar",
+            "1 cut by regex in the middle of the schema",
+            "2 stopped by regex",
+            "1 stopped by text",
+            "1 stopped by a length limit",
+        }
+
+
+@pytest.mark.skipif(not Path("/dev/full").exists(), reason="needs a device that is always full")
+@pytest.mark.parametrize("rows", [1, 5000])
+@pytest.mark.parametrize("piped", [False, True])
+def test_a_full_temporary_folder_is_named(write, output, monkeypatch, rows, piped):
+    input = write(*["a"] * rows)
+    monkeypatch.setattr("tempfile.TemporaryFile", lambda: Path("/dev/full").open("w+b"))  # noqa: SIM115
+    monkeypatch.setattr("sys.stdin", io.TextIOWrapper(io.BytesIO(input.read_bytes())))
+    with pytest.raises(RequestError, match=r"temporary folder \(No space left.*TMPDIR"):
+        run(Path("-") if piped else input, output, None)
+
+
+def test_a_missing_temporary_folder_is_named(write, output, monkeypatch, tmp_path):
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path / "absent"))
+    with pytest.raises(RequestError, match="temporary folder"):
+        run(write("a"), output, None)

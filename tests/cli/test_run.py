@@ -52,6 +52,7 @@ def test_the_answer_goes_to_stdout_and_what_stopped_it_to_stderr():
         (["run", "Hi", "--stop-when", "END"], "neither JSON"),
         (["run", "Hi", "--json-schema", "{"], "--json-schema: is not valid JSON"),
         (["run", "Hi", "--model", "./absent.gguf"], "absent.gguf"),
+        (["run", "Hi", "--table", "t.csv"], "give --input"),
         (["serve", "--api-key", ""], "is empty"),
         (["serve", "--stop-when", '{"type": "lop"}'], "did you mean loop"),
     ],
@@ -86,7 +87,8 @@ def test_a_batch_in_front_of_a_server_loads_no_local_engine(tmp_path, monkeypatc
 
 
 @pytest.mark.parametrize(
-    ("flags", "rows"), [([], 12), (["--max-time", "99"], 6), (["--max-time", "99", "--n", "2"], 3)]
+    ("flags", "rows"),
+    [([], 12), (["--max-time", "99"], 6), (["--max-time", "99", "--n", "2"], 3), (["--vote"], 3)],
 )
 def test_a_batch_starts_as_many_rows_as_suit_the_engine(run, tmp_path, monkeypatch, flags, rows):
     monkeypatch.setattr(ScriptedEngine, "concurrency", 12)
@@ -120,6 +122,31 @@ def test_flags_become_parameters(run, tmp_path):
 def test_several_choices_are_printed_as_json(run):
     result, _ = run("Hi", "--n", "2", "--stop-when", json.dumps(sw.text("c").to_json()))
     assert [choice["text"] for choice in json.loads(result.stdout)["choices"]] == ["ab", "ab"]
+
+
+@pytest.mark.parametrize(
+    ("flags", "samples"),
+    [
+        (["--vote"], 4),
+        (["--vote-lead", "2"], 2),
+        (["--vote", "--vote-lead", "null", "--n", "9"], 5),
+        (["--vote-lead", "1", "--vote-width", "1"], 1),
+    ],
+)
+def test_a_vote_prints_a_winner_and_then_the_tally(command, flags, samples):
+    result = command("Hi", *flags, scripts=["Answer: 7"])
+    assert result.stdout == "Answer: 7\n"
+    assert f"vote of {samples} samples, settled: {samples} for '7'" in result.stderr
+
+
+def test_a_vote_is_in_the_json(command):
+    reply = json.loads(command("Hi", "--vote", "--json", scripts=["Answer: 7"]).stdout)
+    assert reply["vote"] == {"answer": "7", "counts": {"7": 4}, "settled": True}
+
+
+def test_a_reply_that_is_cut_in_the_middle_of_its_schema_says_so(command):
+    result = command("Hi", "--json-schema", "{}", "--stop", "b", scripts=['{"a": "b"}'])
+    assert "stopped by text on 'b', in the middle of the schema" in result.stderr
 
 
 def test_help_loads_no_engine_or_framework():

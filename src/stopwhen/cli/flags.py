@@ -10,6 +10,8 @@ from typing import Any
 import typer
 
 from stopwhen.cli.options import Command, with_flags
+from stopwhen.cli.printable import Lines
+from stopwhen.cli.records import FileError, open_text
 from stopwhen.errors import RequestError
 from stopwhen.params.catalogue import schemas
 from stopwhen.params.spellings import ALIASES, GUIDED
@@ -24,6 +26,11 @@ _ON_BY_DEFAULT = (
 )
 #: Texts that, like any JSON, can be given as @FILE.
 _FROM_FILE = ("grammar", "guided_grammar", "guided_json")
+#: `--vote` takes no value, so each of its options is a flag, which also turns it on.
+_VOTE_OPTIONS = {
+    "lead": "Vote until one answer is this far ahead; with null, until it cannot be caught.",
+    "width": "Vote with this many samples under way at once, to answer sooner.",
+}
 _SCALARS: dict[str, type] = {"integer": int, "number": float, "boolean": bool, "string": str}
 
 
@@ -34,13 +41,26 @@ def with_parameter_flags(command: Command) -> Command:
 
 def parameters_from(flags: Mapping[str, Any]) -> dict[str, Any]:
     """The request parameters that some flags spell, with their JSON and files read."""
-    return {name: _convert(name, value) for name, value in flags.items()}
+    params = {name: _convert(name, value) for name, value in flags.items()}
+    vote = {key: params.pop(f"vote_{key}") for key in _VOTE_OPTIONS if f"vote_{key}" in params}
+    return params | {"vote": vote} if vote else params
+
+
+def text_of(reference: str, flag: str) -> str:
+    """The text of the file that a flag names as @FILE."""
+    try:
+        with open_text(Path(reference[1:]), Lines(stderr=True).say) as file:
+            return file.read()
+    except FileError as error:
+        raise RequestError(f"{reference[1:]}: {error}", param=flag) from None
 
 
 def _flags() -> Iterator[tuple[str, tuple[Any, Any]]]:
     for name, schema in schemas().items():
         if name not in _LEFT_OUT:
             yield _flag(name, _kind(name), schema["description"])
+    for key, meaning in _VOTE_OPTIONS.items():
+        yield _flag(f"vote_{key}", object, meaning)
     for alias, name in ALIASES.items():
         if name not in _LEFT_OUT:
             yield _flag(alias, _kind(name), None)
@@ -54,7 +74,7 @@ def _flag(name: str, kind: Any, meaning: str | None) -> tuple[str, tuple[Any, An
         f"{spelling}/--no-{spelling[2:]}" if kind is bool and name in _ON_BY_DEFAULT else spelling,
         help=meaning and meaning.replace("`", ""),
         hidden=meaning is None,
-        metavar="JSON" if kind is object else None,
+        metavar=("N" if name.startswith("vote_") else "JSON") if kind is object else None,
         show_default=False,
     )
     return name, (str if kind is object else kind, option)
@@ -63,6 +83,10 @@ def _flag(name: str, kind: Any, meaning: str | None) -> tuple[str, tuple[Any, An
 def _kind(name: str) -> Any:
     """The type of a flag's value. A list is a flag that is repeated, and `object` is JSON."""
     schema = schemas().get(name, {"type": "string"})
+    if name == "vote":
+        return bool
+    if name.removeprefix("vote_") in _VOTE_OPTIONS:
+        return object
     if name == "logprobs":
         return int
     if name in ("samplers", "tool_choice"):
@@ -80,10 +104,7 @@ def _convert(name: str, value: Any) -> Any:
         return {"type": "function", "function": {"name": value}}
     is_json = _kind(name) is object
     if (is_json or name in _FROM_FILE) and value.startswith("@"):
-        try:
-            value = Path(value[1:]).read_text(encoding="utf-8-sig")
-        except (OSError, UnicodeDecodeError) as error:
-            raise RequestError(f"cannot be read: {error}", param=flag) from None
+        value = text_of(value, flag)
     try:
         return json.loads(value) if is_json else value
     except (ValueError, RecursionError) as error:

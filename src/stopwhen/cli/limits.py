@@ -11,3 +11,6 @@ MAX_FAULTS_LISTED = 10
 
 #: Rows at the top of a file in which `scan` looks for the field that holds the outputs.
 MAX_ROWS_SAMPLED = 200
+
+#: Characters in a cell of `--table`, which is as many as Excel holds. A longer text is cut.
+MAX_CELL_LENGTH = 32_767

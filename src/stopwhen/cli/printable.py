@@ -16,6 +16,11 @@ def printable(text: str) -> str:
     return _ACTIVE.sub(lambda found: ascii(found[0])[1:-1], text)
 
 
+def shortened(text: str, size: int) -> str:
+    """Return the two ends of a text that is longer than `size`."""
+    return text if len(text) <= size else f"{text[: size // 2]} ... {text[-size // 2 :]}"
+
+
 class Lines:
     """A printer of lines of plain text, in any locale. Nothing in them is markup."""
 

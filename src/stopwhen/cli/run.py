@@ -30,6 +30,14 @@ def run(
     output: Annotated[
         Path | None, typer.Option(help="The JSONL file for their replies. A run resumes in it.")
     ] = None,
+    template: Annotated[
+        str | None,
+        typer.Option(help="Their prompt, with {column} for a row's values; or @FILE."),
+    ] = None,
+    table: Annotated[
+        Path | None,
+        typer.Option(help="Also write a CSV file: the input, and each text, answer and ending."),
+    ] = None,
     model: options.Model = None,
     engine: options.Engine = None,
     *,
@@ -40,7 +48,7 @@ def run(
 
     Every request parameter is a flag. Repeat one for a list; give @FILE for a grammar or JSON.
     """
-    from stopwhen.cli.flags import parameters_from
+    from stopwhen.cli.flags import parameters_from, text_of
     from stopwhen.engines.options import DEFAULT_PARALLEL, template_source
     from stopwhen.generation.async_llm import AsyncLLM
     from stopwhen.models import DEFAULT_MODEL
@@ -48,7 +56,11 @@ def run(
     if (prompt is None) == (input is None):
         raise typer.BadParameter("give either a prompt or --input")
     if (input is None) != (output is None):
-        raise typer.BadParameter("--input and --output go together")
+        raise typer.BadParameter("--input and --output go together: a run resumes from its output")
+    if input is None and (template is not None or table):
+        raise typer.BadParameter("--template and --table are for a file of prompts; give --input")
+    if template and template.startswith("@") and "{" not in template:
+        template = text_of(template, "--template").removesuffix("\n")
     params = parameters_from(flags)
     named = load_functions(functions) if functions else {}
     if rules := [options.rule_json(text) for text in stop_when or ()]:
@@ -67,6 +79,7 @@ def run(
             "context": engine_options.get("context"),
             "tokenizer": engine_options.get("tokenizer"),
             "chat_template": template_source(engine_options),
+            "opens_thinking": engine_options.get("opens_thinking"),
         }
         status = run_batch(
             input,
@@ -76,12 +89,18 @@ def run(
             params=params,
             raw=raw,
             functions=named,
+            template=template,
+            table=table,
         )
         raise typer.Exit(status)
 
     from stopwhen.cli.single import answer
+    from stopwhen.generation.defaults import Defaults
+    from stopwhen.params.vote import choices_at_once
 
+    defaults = Defaults(params, chat=not raw, functions=named)
     if not remote:
-        engine_options.setdefault("parallel", min(max(params.get("n", 1), 1), DEFAULT_PARALLEL))
+        at_once = choices_at_once(defaults.params)
+        engine_options.setdefault("parallel", min(at_once, DEFAULT_PARALLEL))
     text = sys.stdin.read() if prompt == "-" else prompt or ""
-    answer(text, open_llm, params, raw=raw, as_json=as_json, functions=named)
+    answer(text, open_llm, defaults, as_json=as_json)

@@ -5,23 +5,23 @@ from __future__ import annotations
 import asyncio
 import os
 import time
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, Literal, TypeAlias, overload
 
 from typing_extensions import Unpack
 
 from stopwhen.engines import Engine, EngineOptions, open_engine
 from stopwhen.errors import RequestError
-from stopwhen.generation.batches import is_batch, run_rows
+from stopwhen.generation.batches import Batch, RowParams, is_batch, run_rows
+from stopwhen.generation.defaults import Defaults
 from stopwhen.generation.generation import Generation
-from stopwhen.generation.plan import Plan, Planner
+from stopwhen.generation.plan import Planner
 from stopwhen.generation.replies import Reply
 from stopwhen.generation.streams import AsyncStream
 from stopwhen.params import Params, parse_params
 
 Prompt: TypeAlias = str | Sequence[int]
 Messages: TypeAlias = str | Sequence[Mapping[str, Any]]
-Answerer: TypeAlias = Callable[[object], Awaitable[Reply]]
 ModelName: TypeAlias = "str | os.PathLike[str] | None"
 
 
@@ -61,18 +61,29 @@ class AsyncLLM:
     ) -> AsyncStream: ...
     @overload
     async def complete(
-        self, prompt: Sequence[Prompt], *, stream: Literal[False] = False, **params: Unpack[Params]
+        self,
+        prompt: Sequence[Prompt],
+        *,
+        stream: Literal[False] = False,
+        row_params: RowParams | None = None,
+        **params: Unpack[Params],
     ) -> list[Reply]: ...
     async def complete(
-        self, prompt: Prompt | Sequence[Prompt], *, stream: bool = False, **params: Unpack[Params]
+        self,
+        prompt: Prompt | Sequence[Prompt],
+        *,
+        stream: bool = False,
+        row_params: RowParams | None = None,
+        **params: Unpack[Params],
     ) -> Reply | AsyncStream | list[Reply]:
         """Continue a text, a list of token ids, or each of a list of them.
 
         Keyword arguments are the HTTP API's parameters. One prompt gives a `Reply` or, with
         `stream`, its chunks, and raises a `StopwhenError` if it fails. A list gives a list, in
-        which a failed row has its `error` set.
+        which a failed row has its `error` set. `row_params` has a dict, or None, for each row:
+        parameters that replace the call's for that row.
         """
-        return await self._answer(prompt, params, chat=False, stream=stream)
+        return await self._answer(prompt, params, row_params, chat=False, stream=stream)
 
     @overload
     async def chat(  # type: ignore[overload-overlap]
@@ -88,6 +99,7 @@ class AsyncLLM:
         messages: Sequence[Messages],
         *,
         stream: Literal[False] = False,
+        row_params: RowParams | None = None,
         **params: Unpack[Params],
     ) -> list[Reply]: ...
     async def chat(
@@ -95,13 +107,14 @@ class AsyncLLM:
         messages: Messages | Sequence[Messages],
         *,
         stream: bool = False,
+        row_params: RowParams | None = None,
         **params: Unpack[Params],
     ) -> Reply | AsyncStream | list[Reply]:
         """Answer a user's message, a list of OpenAI messages, or each of a list of them.
 
         It is otherwise like `complete`.
         """
-        return await self._answer(messages, params, chat=True, stream=stream)
+        return await self._answer(messages, params, row_params, chat=True, stream=stream)
 
     async def close(self) -> None:
         """End all requests and free the model."""
@@ -113,23 +126,27 @@ class AsyncLLM:
     async def __aexit__(self, *_: object) -> None:
         await self.close()
 
-    def _rows_at_once(self, params: Params) -> int:
-        """How many rows of a batch to start. One that is timed should not have to queue."""
-        if "max_time" in params and self._engine.slots:
-            return max(1, self._engine.slots // params.get("n", 1))
-        return self._engine.concurrency
-
     async def _answer(
-        self, given: object, keywords: Mapping[str, Any], *, chat: bool, stream: bool
+        self,
+        given: object,
+        keywords: Mapping[str, Any],
+        row_params: RowParams | None,
+        *,
+        chat: bool,
+        stream: bool,
     ) -> Reply | AsyncStream | list[Reply]:
-        params = parse_params(keywords, chat=chat)
         if is_batch(given):
             if stream:
                 raise RequestError("takes one prompt, not a list of them", param="stream")
             # Parameters that no row could use are the call's fault, and are raised once.
-            answer = await self._prepare(params, chat=chat)
-            return await run_rows(given, answer, self._rows_at_once(params))
-        generation = await self._start(lambda: Planner(self._engine, params, chat=chat).plan(given))
+            batch = await self._batch(await asyncio.to_thread(Defaults, keywords, chat=chat))
+            return await run_rows(batch, given, row_params)
+        if row_params is not None:
+            raise RequestError("takes a list of prompts, and this is one", param="row_params")
+        params = await asyncio.to_thread(parse_params, keywords, chat=chat)
+        arrived = time.monotonic()
+        plan = await asyncio.to_thread(lambda: Planner(self._engine, params, chat=chat).plan(given))
+        generation = await Generation.start(self._engine, [plan], arrived)
         if stream:
             return AsyncStream(generation)
         reply = await generation.reply()
@@ -137,15 +154,5 @@ class AsyncLLM:
             raise reply.error
         return reply
 
-    async def _prepare(self, params: Params, *, chat: bool) -> Answerer:
-        """Build the rule and the grammar once, and return what answers one row with them."""
-        planner = await asyncio.to_thread(Planner, self._engine, params, chat=chat)
-
-        async def answer(row: object) -> Reply:
-            return await (await self._start(lambda: planner.plan(row))).reply()
-
-        return answer
-
-    async def _start(self, plan: Callable[[], Plan]) -> Generation:
-        arrived = time.monotonic()
-        return await Generation.start(self._engine, [await asyncio.to_thread(plan)], arrived)
+    async def _batch(self, defaults: Defaults) -> Batch:
+        return await asyncio.to_thread(Batch, self._engine, defaults)

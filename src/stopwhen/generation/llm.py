@@ -10,6 +10,7 @@ from typing_extensions import Unpack
 
 from stopwhen.engines import Engine, EngineOptions
 from stopwhen.generation.async_llm import AsyncLLM, Messages, ModelName, Prompt
+from stopwhen.generation.batches import RowParams
 from stopwhen.generation.loop_thread import LoopThread, Result
 from stopwhen.generation.replies import Reply
 from stopwhen.generation.streams import AsyncStream, Stream
@@ -53,18 +54,29 @@ class LLM:
     ) -> Stream: ...
     @overload
     def complete(
-        self, prompt: Sequence[Prompt], *, stream: Literal[False] = False, **params: Unpack[Params]
+        self,
+        prompt: Sequence[Prompt],
+        *,
+        stream: Literal[False] = False,
+        row_params: RowParams | None = None,
+        **params: Unpack[Params],
     ) -> list[Reply]: ...
     def complete(
-        self, prompt: Prompt | Sequence[Prompt], *, stream: bool = False, **params: Unpack[Params]
+        self,
+        prompt: Prompt | Sequence[Prompt],
+        *,
+        stream: bool = False,
+        row_params: RowParams | None = None,
+        **params: Unpack[Params],
     ) -> Reply | Stream | list[Reply]:
         """Continue a text, a list of token ids, or each of a list of them.
 
         Keyword arguments are the HTTP API's parameters. One prompt gives a `Reply` or, with
         `stream`, its chunks, and raises a `StopwhenError` if it fails. A list gives a list, in
-        which a failed row has its `error` set.
+        which a failed row has its `error` set. `row_params` has a dict, or None, for each row:
+        parameters that replace the call's for that row.
         """
-        return self._answer(prompt, params, chat=False, stream=stream)
+        return self._answer(prompt, params, row_params, chat=False, stream=stream)
 
     @overload
     def chat(  # type: ignore[overload-overlap]
@@ -80,6 +92,7 @@ class LLM:
         messages: Sequence[Messages],
         *,
         stream: Literal[False] = False,
+        row_params: RowParams | None = None,
         **params: Unpack[Params],
     ) -> list[Reply]: ...
     def chat(
@@ -87,13 +100,14 @@ class LLM:
         messages: Messages | Sequence[Messages],
         *,
         stream: bool = False,
+        row_params: RowParams | None = None,
         **params: Unpack[Params],
     ) -> Reply | Stream | list[Reply]:
         """Answer a user's message, a list of OpenAI messages, or each of a list of them.
 
         It is otherwise like `complete`.
         """
-        return self._answer(messages, params, chat=True, stream=stream)
+        return self._answer(messages, params, row_params, chat=True, stream=stream)
 
     def close(self) -> None:
         """End all requests and free the model."""
@@ -106,9 +120,17 @@ class LLM:
         self.close()
 
     def _answer(
-        self, given: object, keywords: Mapping[str, Any], *, chat: bool, stream: bool
+        self,
+        given: object,
+        keywords: Mapping[str, Any],
+        row_params: RowParams | None,
+        *,
+        chat: bool,
+        stream: bool,
     ) -> Reply | Stream | list[Reply]:
-        result = self._run(self._inner._answer(given, keywords, chat=chat, stream=stream))
+        result = self._run(
+            self._inner._answer(given, keywords, row_params, chat=chat, stream=stream)
+        )
         return Stream(result, self._run) if isinstance(result, AsyncStream) else result
 
     def _run(self, work: Coroutine[Any, Any, Result]) -> Result:

@@ -12,9 +12,9 @@ import re
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from stopwhen.cli.batch.rows import Defaults
 from stopwhen.cli.records import FileError, Record
 from stopwhen.errors import StopwhenError
+from stopwhen.generation.defaults import Defaults
 
 VERSION = 1
 
@@ -65,7 +65,7 @@ def is_torn(line: bytes, number: int) -> bool:
 
 def describe(settings: Mapping[str, object], defaults: Defaults) -> dict[str, Any]:
     """Return the settings as JSON. Unset ones are left out, so that a release can add more."""
-    every = {**settings, "raw": defaults.raw or None, **defaults.params}
+    every = {**settings, "raw": not defaults.chat or None, **defaults.given}
     if defaults.functions:
         sources = {name: _source(function) for name, function in defaults.functions.items()}
         every["functions"] = _digest(json.dumps(sources, sort_keys=True))

@@ -30,11 +30,14 @@ class Results:
         self._written = 0
         self._failed: set[int] = set()
 
+    def __iter__(self) -> Iterator[dict[str, Any]]:
+        return _results(self._path)
+
     def resume(
         self,
         rows: Iterable[Row],
         settings: Mapping[str, Any],
-        count: Callable[[Mapping[str, Any]], None],
+        count: Callable[[Mapping[str, Any], Row], None],
     ) -> None:
         """Check what is there against this run, and pass each result that stands to ``count``.
 
@@ -54,7 +57,7 @@ class Results:
                     self._failed.add(result["row"])
                 else:
                     _compare(result, row, settings)
-                    count(result)
+                    count(result, row)
         except FileError as error:
             advice = "Choose another --output, or delete this one to start over"
             raise FileError(f"{error}. {advice}") from None

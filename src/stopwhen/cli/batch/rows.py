@@ -4,19 +4,20 @@ from __future__ import annotations
 
 import json
 import pickle
-import tempfile
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from stopwhen import grammar
+from stopwhen.cli.batch.template import Template
 from stopwhen.cli.limits import MAX_FAULTS_LISTED
-from stopwhen.cli.records import FileError, Record, fold, read_records
+from stopwhen.cli.records import FileError, Record, fold, read_records, spool
 from stopwhen.errors import RequestError
+from stopwhen.generation.defaults import Defaults
 from stopwhen.generation.messages import check_messages
 from stopwhen.generation.shape import grammar_of
-from stopwhen.params import Functions, Params, merge, parse_params
+from stopwhen.params import Params
 from stopwhen.params.catalogue import NAMES
 from stopwhen.params.stops import rule_of
 from stopwhen.params.unicode import refuse_surrogates
@@ -35,53 +36,46 @@ class Row:
     params: Mapping[str, Any]
 
 
-@dataclass(frozen=True)
-class Defaults:
-    """The parameters that the command line gives every row."""
-
-    params: Mapping[str, Any]
-    raw: bool
-    functions: Functions | None
-
-    def under(self, overrides: Mapping[str, Any]) -> Params:
-        """Return the checked parameters of a row that brings ``overrides``."""
-        given = merge(self.params, overrides)
-        return parse_params(given, chat=not self.raw, functions=self.functions)
-
-    def check(self, overrides: Mapping[str, Any]) -> None:
-        """Raise whatever can be known to be wrong with such a row before there is an engine."""
-        params = self.under(overrides)
-        rule_of(params)
-        if shape := grammar_of(params):
-            grammar.check(shape)
+def check(params: Params) -> None:
+    """Raise whatever can be known to be wrong with parameters before there is an engine."""
+    rule_of(params)
+    if shape := grammar_of(params):
+        grammar.check(shape)
 
 
 class Rows:
     """A private copy on disk of all the rows, so that editing the input cannot disturb a run.
 
+    Attributes:
+        timed: Whether any row brings a `max_time`.
+
     Raises:
         FileError: The file, or some of its rows, cannot be used.
     """
 
-    def __init__(self, path: Path, defaults: Defaults, note: Callable[[str], None]) -> None:
-        self._file = tempfile.TemporaryFile()  # noqa: SIM115 - see `close`
+    def __init__(
+        self, path: Path, defaults: Defaults, template: Template | None, note: Callable[[str], None]
+    ) -> None:
         self._count = 0
+        self.timed = False
+        names = template.columns if template else _PROMPT_FIELDS
         try:
-            records = read_records(path, _PROMPT_FIELDS, lines=True, note=note)
-            for row in _checked(records, defaults, note):
-                self._add(row)
+            records = read_records(path, names, lines=True, note=note)
+            self._file = spool(map(self._pickled, _checked(records, defaults, template, note)))
         except FileError as error:
-            self.close()
             raise FileError(f"{path}: {error}") from None
 
-    def _add(self, row: Row) -> None:
+    def _pickled(self, row: Row) -> bytes:
+        self._count += 1
+        self.timed |= "max_time" in row.params
         try:
-            pickle.dump(row, self._file)
+            return pickle.dumps(row)
         except RecursionError:
             raise FileError(f"{row.record.place} is nested too deeply") from None
-        except OSError as error:
-            raise FileError(f"it cannot be copied to the temporary folder ({error})") from error
-        self._count += 1
+
+    @property
+    def first(self) -> Row:
+        return next(iter(self))
 
     def __len__(self) -> int:
         return self._count
@@ -95,46 +89,68 @@ class Rows:
 
 
 def _checked(
-    records: Iterable[Record], defaults: Defaults, note: Callable[[str], None]
+    records: Iterable[Record],
+    defaults: Defaults,
+    template: Template | None,
+    note: Callable[[str], None],
 ) -> Iterator[Row]:
-    faults: list[str] = []
-    faulty = passed = 0
+    faults = _Faults()
+    unsent = (
+        {*_MISLEADING_FIELDS, "messages"} - template.columns if template else _MISLEADING_FIELDS
+    )
     misleading: dict[str, None] = {}
     for record in records:
         try:
-            row = _row(record, defaults)
+            row = _row(record, defaults, template)
         except RequestError as error:
-            faulty += 1
-            if faulty <= MAX_FAULTS_LISTED:
-                faults.append(
-                    str(error) if isinstance(error, FileError) else f"{record.place}: {error}"
-                )
+            faults.add(record, error)
             continue
-        if isinstance(record.value, dict):
-            misleading |= {name: None for name in record.value if fold(name) in _MISLEADING_FIELDS}
-        passed += 1
+        misleading |= {name: None for name in record.fields if fold(name) in unsent}
         yield row
-    if faulty > 1:
-        more = [f"and {faulty - len(faults):,} more"] * (faulty > len(faults))
-        heading = f"{faulty:,} of {faulty + passed:,} rows cannot be run:"
-        raise FileError("\n  ".join([heading, *faults, *more]))
-    if faults:
-        raise FileError(faults[0])
+    if faults.count:
+        raise faults.error(rows=record.number)
     if misleading:
+        advice = "" if template else ", and its system prompt in messages"
         note(
             f"Copied to the results, but not sent to the model: {', '.join(misleading)}. "
-            "A row's parameters go under params, and its system prompt in messages."
+            f"A row's parameters go under params{advice}."
         )
 
 
-def _row(record: Record, defaults: Defaults) -> Row:
-    prompt = _prompt(record)
+class _Faults:
+    """What is wrong with the rows, as one message."""
+
+    def __init__(self) -> None:
+        self.count = 0
+        self._listed: list[str] = []
+        self._causes: set[str] = set()
+
+    def add(self, record: Record, error: RequestError) -> None:
+        self.count += 1
+        if self.count <= MAX_FAULTS_LISTED:
+            place = "" if isinstance(error, FileError) else f"{record.place}: "
+            self._listed.append(f"{place}{error}")
+            self._causes.add(str(error))
+
+    def error(self, rows: int) -> FileError:
+        if self.count == 1:
+            return FileError(self._listed[0])
+        if self.count == rows and len(self._causes) == 1:
+            return FileError(f"none of its {rows:,} rows can be run. In {self._listed[0]}")
+        unlisted = self.count - len(self._listed)
+        more = [f"and {unlisted:,} more"] if unlisted else []
+        heading = f"{self.count:,} of {rows:,} rows cannot be run:"
+        return FileError("\n  ".join([heading, *self._listed, *more]))
+
+
+def _row(record: Record, defaults: Defaults, template: Template | None) -> Row:
+    prompt = template.fill(record) if template else _prompt(record)
     if _is_conversation(prompt):
-        if defaults.raw:
+        if not defaults.chat:
             raise RequestError("it has messages, and --raw takes a prompt")
         check_messages(prompt)
     elif isinstance(prompt, list) and all(type(each) is int for each in prompt):
-        if not defaults.raw:
+        if defaults.chat:
             raise RequestError("a prompt of token ids needs --raw")
     elif not isinstance(prompt, str):
         raise RequestError(f"the prompt must be text, not {json.dumps(prompt)[:40]}")
@@ -146,7 +162,7 @@ def _row(record: Record, defaults: Defaults) -> Row:
     if not isinstance(params, dict):
         raise RequestError('must be an object, such as {"max_tokens": 50}', param="params")
     if params:
-        defaults.check(params)
+        check(defaults.under(params))
     return Row(record, prompt, params)
 
 
@@ -162,7 +178,8 @@ def _prompt(record: Record) -> Any:
             fold(key) in _PROMPT_FIELDS for key in record.value
         ):
             raise RequestError(
-                f"it needs a field named prompt or messages; {record.describe_fields()}"
+                f"it needs a field named prompt or messages; {record.describe_fields()}. "
+                "--template makes a prompt of other fields, as in --template '{question}'"
             )
         raise RequestError(f"the prompt is empty, in {json.dumps(record.value)[:100]}")
     if not _is_blank(prompt):

@@ -7,8 +7,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from stopwhen.cli.printable import Lines
-
-_FINISH_REASONS = {"stop": "the model", "length": "a length limit", "tool_calls": "a tool call"}
+from stopwhen.cli.wording import action_label, listed
 
 
 class Tally:
@@ -18,24 +17,26 @@ class Tally:
         self.rows = 0
         self.failed = 0
         self._tokens = 0
-        self._causes: Counter[str] = Counter()
+        self._endings: Counter[str] = Counter()
         self._first_failure: tuple[int, str] | None = None
+        self._votes: Counter[str] = Counter()
+        self._actions: Counter[str] = Counter()
 
-    def add(self, result: Mapping[str, Any]) -> None:
-        """Count a result: a reply's JSON with its ``row``."""
+    def add(self, result: Mapping[str, Any], ending: str) -> None:
+        """Count a result, which is a reply's JSON with its ``row``, and its `ending_of`."""
         self.rows += 1
         self._tokens += (result.get("usage") or {}).get("completion_tokens") or 0
-        if error := result.get("error"):
+        if result.get("error"):
             self.failed += 1
-            failure = (result["row"], ": ".join(filter(None, (error["param"], error["message"]))))
+            failure = (result["row"], ending.removeprefix("failed: "))
             self._first_failure = min(failure, self._first_failure or failure)
-        elif stop := result.get("stopped_by"):
-            self._causes[
-                f"{stop['rule']} {stop['name']!r}" if "name" in stop else stop["rule"]
-            ] += 1
         else:
-            reason = str(result["finish_reason"])
-            self._causes[_FINISH_REASONS.get(reason, reason)] += 1
+            self._endings[ending] += 1
+        if vote := result.get("vote"):
+            outcome = "settled" if vote["settled"] else "not settled"
+            self._votes["no answer" if vote["answer"] is None else outcome] += 1
+        for choice in result.get("choices", [result]):
+            self._actions.update(map(action_label, choice.get("actions", ())))
 
     def show(self, screen: Lines, output: object) -> None:
         screen.say(
@@ -43,9 +44,12 @@ class Tally:
             f", with {self._tokens:,} tokens generated.",
         )
         width = len(f"{self.rows:,}") + 2
-        for cause, count in self._causes.most_common():
-            screen.say(f"{count:>{width},} stopped by {cause}")
+        for ending, count in self._endings.most_common():
+            screen.say(f"{count:>{width},} {ending}")
         if self._first_failure:
             row, message = self._first_failure
             screen.say((f"{self.failed:>{width},} failed", "red"), f", first row {row}: {message}")
             screen.say("The same command tries the failed rows again.")
+        for title, counts in (("Votes", self._votes), ("Actions", self._actions)):
+            if counts:
+                screen.say(f"{title}: {listed(counts)}.")

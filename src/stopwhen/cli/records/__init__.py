@@ -3,7 +3,8 @@
 Where a file can be read in two ways, or is broken, the answer is an error that names the line.
 """
 
-from stopwhen.cli.records.reader import read_records
-from stopwhen.cli.records.record import FileError, Record, fold
+from stopwhen.cli.records.reader import open_text, read_records
+from stopwhen.cli.records.record import FileError, Record, as_text, fold
+from stopwhen.cli.records.spool import spool
 
-__all__ = ["FileError", "Record", "fold", "read_records"]
+__all__ = ["FileError", "Record", "as_text", "fold", "open_text", "read_records", "spool"]

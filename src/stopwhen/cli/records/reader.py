@@ -3,17 +3,16 @@
 from __future__ import annotations
 
 import io
-import shutil
 import sys
-import tempfile
 from collections.abc import Callable, Collection, Iterable, Iterator
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import Any, BinaryIO, Literal, TextIO, cast
+from typing import Any, BinaryIO, Literal, TextIO
 
 from stopwhen.cli.records.encoding import WINDOWS, detect_encoding
 from stopwhen.cli.records.json_rows import parse_or_none, read_json
 from stopwhen.cli.records.record import FileError, Record, fold
+from stopwhen.cli.records.spool import spool
 from stopwhen.cli.records.table import SEPARATORS, read_table, split_line
 
 Format = Literal["json", "table", "text"]
@@ -42,6 +41,16 @@ def read_records(
         FileError: It is unreadable, broken or ambiguous, or has no rows.
     """
     number = 0
+    with open_text(path, note) as text:
+        for number, row in enumerate(_rows(text, path, names, lines, note), 1):
+            yield Record(number, *row)
+    if not number:
+        raise FileError("it has no rows")
+
+
+@contextmanager
+def open_text(path: Path, note: Callable[[str], None]) -> Iterator[TextIO]:
+    """Open a file, or standard input for ``-``, as seekable text in whichever encoding it has."""
     try:
         with ExitStack() as stack:
             file = _open_seekable(path, stack)
@@ -49,28 +58,21 @@ def read_records(
             if encoding == WINDOWS:
                 note(f"The file is not UTF-8; reading it as {WINDOWS}.")
             file.seek(0)
-            text = stack.enter_context(io.TextIOWrapper(file, encoding))
-            for number, (line, value) in enumerate(_rows(text, path, names, lines, note), 1):
-                yield Record(number, line, value)
+            yield stack.enter_context(io.TextIOWrapper(file, encoding))
     except OSError as error:
         raise FileError(f"it cannot be read ({error.strerror})") from error
-    if not number:
-        raise FileError("it has no rows")
 
 
 def _open_seekable(path: Path, stack: ExitStack) -> BinaryIO:
     file = sys.stdin.buffer if str(path) == "-" else stack.enter_context(path.open("rb"))
     if file is not sys.stdin.buffer and file.seekable():
         return file
-    copy = stack.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
-    shutil.copyfileobj(file, copy)
-    copy.seek(0)
-    return cast(BinaryIO, copy)
+    return stack.enter_context(spool(file))
 
 
 def _rows(
     text: TextIO, path: Path, names: Collection[str], lines: bool, note: Callable[[str], None]
-) -> Iterable[tuple[int | None, Any]]:
+) -> Iterable[tuple[int | None, Any] | tuple[int, Any, str]]:
     suffix = path.suffix.lower()
     kind = _FORMATS.get(suffix) or _sniff(text, names, suffix in (".txt", ".md"), lines)
     text.seek(0)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
@@ -21,11 +22,18 @@ class Record:
         number: Its place among the rows, from 1. Headers and empty rows do not count.
         line: The line that it starts on; None for an item of a JSON array.
         value: An object for a row of a table, a string for text, and for JSON whatever was there.
+        separator: What stands between the cells, if it is from a table.
     """
 
     number: int
     line: int | None
     value: Any
+    separator: str | None = None
+
+    @property
+    def fields(self) -> dict[str, Any]:
+        """Its columns. A row that is not an object has the one column ``prompt``."""
+        return self.value if isinstance(self.value, dict) else {"prompt": self.value}
 
     @property
     def place(self) -> str:
@@ -46,9 +54,16 @@ class Record:
     def describe_fields(self) -> str:
         """List the names of its fields for a message, as in ``it has 'id', 'question'``."""
         if not isinstance(self.value, dict):
-            return "it is not an object"
+            return "it has no named fields"
         names = [repr(name[:40]) for name in list(self.value)[:12]]
         return f"it has {', '.join(names) or 'no fields'}{', ...' * (len(self.value) > 12)}"
+
+
+def as_text(value: Any) -> str:
+    """Return a field as a table would hold it: text as it is, nothing for null, or else JSON."""
+    if value is None:
+        return ""
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
 
 
 @lru_cache(maxsize=1024)

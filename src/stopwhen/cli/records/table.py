@@ -34,8 +34,8 @@ class _Layout:
 
 def read_table(
     text: TextIO, names: Collection[str], note: Callable[[str], None]
-) -> Iterator[tuple[int, dict[str, str]]]:
-    """Yield each row that is not empty, with the line that it starts on."""
+) -> Iterator[tuple[int, dict[str, str], str]]:
+    """Yield each row that is not empty, with the line that it starts on and its separator."""
     csv.field_size_limit(2**31 - 1)  # The default, 128 KB, is less than a long prompt.
     layout = _find_header(text, names)
     if layout is None:
@@ -60,7 +60,8 @@ def read_table(
             )
         cells += [""] * (len(columns) - len(cells))
         named = enumerate(zip(columns, cells, strict=False), 1)
-        yield line, {name or f"column {i}": cell for i, (name, cell) in named if name or cell}
+        row = {name or f"column {i}": cell for i, (name, cell) in named if name or cell}
+        yield line, row, layout.separator
 
 
 def split_line(line: str, separator: str) -> list[str]:

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from stopwhen.cli.printable import Lines
+from stopwhen.cli.printable import Lines, shortened
 from stopwhen.cli.records import FileError
 from stopwhen.cli.replay.outputs import Output, read_outputs
 from stopwhen.cli.replay.verdict import Verdict, replay
@@ -100,16 +100,12 @@ def _show(screen: Lines, verdict: Verdict) -> None:
     before, match, after = text[: stop.start], stop.match, text[stop.end :]
     for label, excerpt, style in (
         ("before", "..." * (len(before) > size) + before[-size:], ""),
-        ("match", _shorten(match, 3 * size), "bold black on yellow"),
+        ("match", shortened(match, 3 * size), "bold black on yellow"),
         ("after", after[:size] + "..." * (len(after) > size), "dim"),
     ):
         if excerpt:
             screen.say((f"  {label:<7}", "dim"), (excerpt, style))
     screen.say()
-
-
-def _shorten(text: str, size: int) -> str:
-    return text if len(text) <= size else f"{text[: size // 2]} ... {text[-size // 2 :]}"
 
 
 def _show_summary(screen: Lines, summary: Summary, field: str | None) -> None:

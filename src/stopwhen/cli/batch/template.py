@@ -1,0 +1,82 @@
+"""`--template`: a prompt with places for a row's columns."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from stopwhen.cli.records import Record, as_text, fold
+from stopwhen.errors import RequestError
+
+_TOKEN = re.compile(
+    r"""
+    \\[A-Za-z]{2,} (?: \{ [^{}]* \} )+    # LaTeX, such as \boxed{answer}, must not show the answer.
+    | \{\{
+    | \{ (?! \s* ["'] ) (?= [^{}\w]* \w ) (?P<column> [^{}\n]+ ) \}
+    | [{}] | [^{}\\]+ | \\
+    """,
+    re.VERBOSE,
+)
+
+
+class _Column(NamedTuple):
+    name: str
+
+
+class Template:
+    """A text in which `{name}` stands for a column.
+
+    As in Python, doubled braces stand for single ones. Braces that cannot hold a name need no
+    doubling: empty ones, those of JSON, and those of a LaTeX command.
+
+    Attributes:
+        columns: The names that it uses, folded.
+    """
+
+    def __init__(self, text: str) -> None:
+        self._parts = list(_parse(text))
+        self._names = [part.name for part in self._parts if isinstance(part, _Column)]
+        self.columns = frozenset(map(fold, self._names))
+        if not self.columns:
+            raise RequestError(
+                "names no column, so every row would get the same prompt; put a column's name in "
+                "single braces, as in 'Summarize: {article}'",
+                param="--template",
+            )
+
+    def fill(self, record: Record) -> str:
+        """Return a row's prompt. Values are put in as they are, and never read as a template."""
+        fields = record.fields
+        has = set(map(fold, fields))
+        if missing := [name for name in dict.fromkeys(self._names) if fold(name) not in has]:
+            raise RequestError(
+                f"--template needs a column named {' and one named '.join(map(repr, missing))}; "
+                f"{record.describe_fields()}. For braces that are text, write {{{{{missing[0]}}}}}"
+            )
+        values = {
+            name: as_text(fields[name] if name in fields else record.get(name))
+            for name in self._names
+        }
+        if not any(map(str.strip, values.values())):
+            raise RequestError(f"there is nothing in {' or '.join(map(repr, values))}")
+        return "".join(part if isinstance(part, str) else values[part.name] for part in self._parts)
+
+
+def _parse(text: str) -> Iterator[str | _Column]:
+    """A closing brace is doubled only if its opening one was, so nested JSON keeps its `}}`."""
+    opened: list[str] = []
+    position = 0
+    while found := _TOKEN.match(text, position):
+        token, position = found[0], found.end()
+        if found["column"]:
+            yield _Column(found["column"].strip())
+        elif token in ("{", "{{"):
+            opened.append(token)
+            yield "{"
+        elif token == "}":
+            is_single = bool(opened) and opened.pop() == "{"
+            position += not is_single and text.startswith("}", position)
+            yield "}"
+        else:
+            yield token
