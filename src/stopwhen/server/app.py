@@ -20,14 +20,17 @@ from stopwhen.server import tokens
 from stopwhen.server.keys import RequireKey
 from stopwhen.server.openapi import components, takes
 from stopwhen.server.playground import playground
+from stopwhen.server.recording import RecordRequests
 from stopwhen.server.reporting import add_reporting_routes
 from stopwhen.server.request import parse_body, read_body
 from stopwhen.server.response import GeneratingResponse
 from stopwhen.server.service import Service, Settings
+from stopwhen.server.wire.anthropic import MessagesWire
 from stopwhen.server.wire.base import error_response
 from stopwhen.server.wire.chat import ChatWire
 from stopwhen.server.wire.completions import CompletionsWire
 from stopwhen.server.wire.llama import LlamaWire
+from stopwhen.server.wire.responses import ResponsesWire
 
 Lookup = Callable[[Service, dict[str, Any]], Awaitable[dict[str, Any]]]
 
@@ -48,11 +51,16 @@ def create_app(engine: Engine, settings: Settings) -> FastAPI:
     app.add_api_route("/", playground, include_in_schema=False)
     for kind in (StopwhenError, HTTPException, Exception):
         app.add_exception_handler(kind, _answer_error)
-    if settings.api_key:
-        app.add_middleware(RequireKey, key=settings.api_key)
+    if settings.api_keys:
+        app.add_middleware(RequireKey, settings.api_keys)
+    app.add_middleware(RecordRequests, service.metrics)  # Outside the key, so that 401s are logged.
     if settings.cors:
         app.add_middleware(
-            CORSMiddleware, allow_origins=settings.cors, allow_methods=["*"], allow_headers=["*"]
+            CORSMiddleware,
+            allow_origins=settings.cors,
+            allow_methods=["*"],
+            allow_headers=["*"],
+            expose_headers=["x-request-id", "request-id", "retry-after"],
         )
     routes = app.openapi
     app.openapi = functools.cache(lambda: routes() | {"components": {"schemas": components()}})  # type: ignore[method-assign]
@@ -75,9 +83,20 @@ def _add_generating_routes(app: FastAPI, service: Service) -> None:
         """Continue a text, and answer in llama-server's shape."""
         return GeneratingResponse(service, LlamaWire)
 
-    # llama-server answers at these too, so clients are often set up without the /v1.
-    app.add_api_route("/chat/completions", chat, methods=["POST"], include_in_schema=False)
-    app.add_api_route("/completions", completion, methods=["POST"], include_in_schema=False)
+    @app.post("/v1/responses", openapi_extra=takes("Response"))
+    async def responses() -> Response:
+        """Answer a conversation, as OpenAI's Responses API does."""
+        return GeneratingResponse(service, ResponsesWire)
+
+    @app.post("/v1/messages", openapi_extra=takes("Message"))
+    async def messages() -> Response:
+        """Answer a conversation, as Anthropic's Messages API does."""
+        return GeneratingResponse(service, MessagesWire)
+
+    # llama-server answers without the /v1 too, so clients are often set up that way.
+    unversioned = {"/chat/completions": chat, "/completions": completion}
+    for path, route in (unversioned | {"/responses": responses, "/messages": messages}).items():
+        app.add_api_route(path, route, methods=["POST"], include_in_schema=False)
 
 
 def _add_token_routes(app: FastAPI, service: Service) -> None:
@@ -94,6 +113,8 @@ def _add_token_routes(app: FastAPI, service: Service) -> None:
     add("/tokenize", tokens.tokenize, "Tokenize")
     add("/detokenize", tokens.detokenize, "Detokenize")
     add("/apply-template", tokens.apply_template, "Chat")
+    add("/v1/responses/input_tokens", tokens.count_input, "Response")
+    add("/v1/messages/count_tokens", tokens.count_messages, "Message")
 
 
 async def _answer_error(request: Request, error: Exception) -> Response:

@@ -10,6 +10,8 @@ from stopwhen.rules import rule_schema
 from stopwhen.server.request import STREAM_OPTIONS
 
 _STRING, _BOOLEAN = {"type": "string"}, {"type": "boolean"}
+_OBJECT = {"type": "object"}
+_TYPED = {**_OBJECT, "properties": {"type": _STRING}, "required": ["type"]}
 _RULE = {"$ref": "#/components/schemas/Rule"}
 
 
@@ -33,12 +35,19 @@ def components() -> dict[str, Any]:
     switches = dict.fromkeys(("add_special", "parse_special", "with_pieces"), _BOOLEAN)
     example = {"max_tokens": 64, "stop_when": {"type": "regex", "pattern": r"\d+"}}
     question = "How many legs has a spider?"
+    # The other two APIs take every parameter of a chat, but spell tools in their own way.
+    shared = _parameters(chat=True)
+    del shared["tools"], shared["tool_choice"]
     return {
         "Rule": rule_schema(),
         "Chat": _object({"messages": messages, **_parameters(chat=True)}, "messages")
         | {"examples": [{"messages": [{"role": "user", "content": question}], **example}]},
         "Completion": _object({"prompt": prompt, **_parameters(chat=False)}, "prompt")
         | {"examples": [{"prompt": question, **example}]},
+        "Response": _object({**_responses_fields(), **shared}, "input")
+        | {"examples": [{"input": question, **example}]},
+        "Message": _object({**_messages_fields(), **shared}, "messages")
+        | {"examples": [{"messages": [{"role": "user", "content": question}], **example}]},
         "Tokenize": _object({"content": _STRING, **switches}, "content"),
         "Detokenize": _object({"tokens": ids}, "tokens"),
     }
@@ -48,6 +57,35 @@ def takes(schema: str) -> dict[str, Any]:
     """What a route adds to its entry, to say which of the components its body is."""
     content = {"application/json": {"schema": {"$ref": f"#/components/schemas/{schema}"}}}
     return {"requestBody": {"required": True, "content": content}}
+
+
+def _responses_fields() -> dict[str, Any]:
+    message = _object({"role": {"enum": ["user", "assistant"]}, "content": _STRING}, "role")
+    function = {"type": {"const": "function"}, "name": _STRING, "parameters": _OBJECT}
+    return {
+        "input": {"anyOf": [_STRING, _array({"anyOf": [message, _TYPED]}, 1)]},
+        "instructions": _STRING,
+        "max_output_tokens": {"type": "integer", "minimum": 0},
+        "tools": _array({"anyOf": [_object(function, "type", "name"), _TYPED]}),
+        "tool_choice": {"anyOf": [{"enum": ["auto", "none", "required"]}, _TYPED]},
+        "text": _object({"format": _TYPED}),
+        "reasoning": _object({"effort": _STRING, "summary": _STRING}),
+        "include": _array(_STRING),
+    }
+
+
+def _messages_fields() -> dict[str, Any]:
+    content = {"anyOf": [_STRING, _array(_TYPED)]}
+    message = {"role": {"enum": ["user", "assistant", "system"]}, "content": content}
+    return {
+        "messages": _array(_object(message, "role", "content"), 1),
+        "system": content,
+        "stop_sequences": _array(_STRING),
+        "tools": _array(_object({"name": _STRING, "input_schema": _OBJECT}, "name")),
+        "tool_choice": _TYPED,
+        "thinking": _TYPED,
+        "output_config": _object({"effort": _STRING, "format": _TYPED}),
+    }
 
 
 def _parameters(*, chat: bool) -> dict[str, Any]:

@@ -1,16 +1,22 @@
-"""The routes `/tokenize`, `/detokenize` and `/apply-template`, as llama-server has them."""
+"""The routes that tokenize, render or count a prompt, rather than answer it."""
 
 from __future__ import annotations
 
 import asyncio
+import time
 from typing import Any
 
+from stopwhen.engines.protocol import Request
 from stopwhen.engines.template import Rendered
 from stopwhen.errors import RequestError
+from stopwhen.generation.generation import Generation
+from stopwhen.generation.plan import Plan
 from stopwhen.params.unicode import refuse_surrogates
 from stopwhen.server import limits
 from stopwhen.server.request import flag, plan_request
 from stopwhen.server.service import Service
+from stopwhen.server.wire.anthropic_request import MessagesRequest
+from stopwhen.server.wire.responses_request import ResponsesRequest
 
 
 async def tokenize(service: Service, body: dict[str, Any]) -> dict[str, Any]:
@@ -51,6 +57,37 @@ async def apply_template(service: Service, body: dict[str, Any]) -> dict[str, An
     return {"prompt": plan.prompt.text + plan.start}
 
 
+async def count_input(service: Service, body: dict[str, Any]) -> dict[str, Any]:
+    count = await _count(service, ResponsesRequest, body)
+    return {"object": "response.input_tokens", "input_tokens": count}
+
+
+async def count_messages(service: Service, body: dict[str, Any]) -> dict[str, Any]:
+    return {"input_tokens": await _count(service, MessagesRequest, body)}
+
+
+async def _count(
+    service: Service, api: type[MessagesRequest | ResponsesRequest], body: dict[str, Any]
+) -> int:
+    """The tokens of a request's prompt. A server that cannot just count is asked for one token."""
+    engine = service.engine
+
+    def planned() -> Plan:
+        given = api(body, engine)
+        given.discard("n", "vote", "min_tokens", "thinking_budget", "max_completion_tokens")
+        with given.naming_errors():
+            return plan_request(given.body() | {"max_tokens": 1}, service, chat=True).plans[0]
+
+    plan = await asyncio.to_thread(planned)
+    if count := await engine.count_prompt(Request(plan.prompt, plan.params, plan.start)):
+        return count
+    generation = await Generation.start(engine, [plan], time.monotonic())
+    reply = await generation.reply()
+    if reply.error or not reply.usage.prompt_tokens:
+        raise reply.error or RequestError(f"{engine.name} does not say how long a prompt is")
+    return reply.usage.prompt_tokens
+
+
 def _piece(data: bytes) -> str | list[int]:
     try:
         return data.decode()
@@ -60,5 +97,5 @@ def _piece(data: bytes) -> str | list[int]:
 
 def _refuse_rest(service: Service, body: dict[str, Any]) -> None:
     for name in body.keys() - {"model"}:
-        if not service.settings.ignore_unknown_params:
+        if service.settings.unknown_params == "refuse":
             raise RequestError("unknown parameter", param=name[:100], code="unknown_parameter")

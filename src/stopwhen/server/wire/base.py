@@ -6,17 +6,21 @@ import json
 import math
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, ClassVar, TypeAlias
 
 from starlette.responses import Response
+from typing_extensions import Self
 
+from stopwhen.engines import Engine
 from stopwhen.errors import StopwhenError
 from stopwhen.generation.replies import Choice, Chunk, Usage
 from stopwhen.server.request import PlannedRequest
 from stopwhen.transcript import Logprob
 
 Json: TypeAlias = dict[str, Any]
+#: Checks and plans a body that has the fields of the chat or the completions route.
+Plans: TypeAlias = Callable[[Json], PlannedRequest]
 
 encode = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
 
@@ -31,17 +35,33 @@ _ANTHROPIC_ERROR_TYPES = _ERROR_TYPES | {
 _ANTHROPIC_PATH = re.compile(r"(/v1)*/messages(/|$)")
 
 
+class Event(Json):
+    """An event that is sent under the name of its `type`."""
+
+
 class Wire(ABC):
-    """Turns the chunks of one request into a whole response, or into events."""
+    """Turns the chunks of one request into a whole response, or into events.
+
+    Attributes:
+        first_usage: In a stream, the usage when its first chunk came.
+    """
 
     chat: ClassVar[bool] = False
     #: What a stream that did not fail ends with.
     terminator: ClassVar[bytes] = b""
+    #: What a silent stream is sent.
+    keep_alive: ClassVar[bytes] = b": keep-alive\n\n"
 
     def __init__(self, request: PlannedRequest) -> None:
         self.request = request
         self.has_logprobs = request.plans[0].alternatives is not None
         self.has_token_ids = request.params.get("return_token_ids", False)
+        self.first_usage = Usage()
+
+    @classmethod
+    def read(cls, body: Json, engine: Engine, plan: Plans) -> Self:
+        """Make the wire for a request. An API with fields of its own translates them here."""
+        return cls(plan(body))
 
     def note(self, chunks: Sequence[Chunk]) -> None:  # noqa: B027
         """Is told of chunks as they arrive, streamed or not."""
@@ -58,9 +78,17 @@ class Wire(ABC):
     def last_events(self, usage: Usage) -> Iterable[Json]:
         return ()
 
+    def error_events(self, error: StopwhenError) -> Iterable[Json]:
+        """What a stream that has failed ends with."""
+        return [error_body(error)]
+
 
 def frame(events: Iterable[Json]) -> bytes:
-    return "".join([f"data: {encode(event)}\n\n" for event in events]).encode()
+    return "".join([f"{_name(event)}data: {encode(event)}\n\n" for event in events]).encode()
+
+
+def _name(event: Json) -> str:
+    return f"event: {event['type']}\n" if isinstance(event, Event) else ""
 
 
 def error_body(error: StopwhenError) -> Json:
@@ -104,6 +132,8 @@ def ending(part: Choice | Chunk) -> Json:
             fields["thinking_closed"] = part.thinking_closed
         if part.actions:
             fields["actions"] = [action.to_json() for action in part.actions]
+        if part.vote:
+            fields["vote"] = part.vote.to_json()
     return fields
 
 
