@@ -18,17 +18,14 @@ def usage_of(*prompts: Iterable[Driver]) -> Usage:
     """The tokens so far of the choices for some prompts, with each prompt counted once."""
     prompt = completion = cached = reasoning = 0
     for drivers in prompts:
-        is_counted = False
-        for driver in drivers:
-            usage = driver.usage()
-            completion += usage.completion_tokens
-            reasoning += usage.reasoning_tokens
-            if is_counted:
-                prompt += driver.inserted
-            else:
-                prompt += usage.prompt_tokens
-                cached += usage.cached_tokens
-                is_counted = bool(usage.prompt_tokens)  # A sample that failed may not know it.
+        usages = {driver: driver.usage() for driver in drivers}
+        completion += sum(usage.completion_tokens for usage in usages.values())
+        reasoning += sum(usage.reasoning_tokens for usage in usages.values())
+        prompt += sum(driver.inserted for driver in usages)
+        # One that failed may not know the prompt, and any one may be the first to read it.
+        if known := [driver for driver, usage in usages.items() if usage.prompt_tokens]:
+            prompt += usages[known[0]].prompt_tokens - known[0].inserted
+            cached += min(usages[driver].cached_tokens for driver in known)
     return Usage(prompt, completion, cached, reasoning)
 
 

@@ -321,7 +321,8 @@ def test_the_samples_of_a_vote_read_their_prompt_once_even_with_others_waiting()
 def test_the_samples_of_a_vote_that_run_together_read_their_prompt_once():
     toy = Toy(slots=4)
     llm, _ = over(toy)
-    assert llm.complete("p" * 200, vote=True, stop_regex="[a-z]{3}").vote.settled
+    reply = llm.complete("p" * 200, vote=True, stop_regex="[a-z]{3}")
+    assert (reply.vote.settled, reply.usage.cached_tokens) == (True, 0)
     assert toy.tokens_read < 2 * 200
 
 
