@@ -12,7 +12,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field
 
 from stopwhen.errors import StopwhenError
-from stopwhen.generation.replies import Chunk, Usage, Vote
+from stopwhen.generation.replies import Chunk, Usage
 from stopwhen.server import limits
 
 logger = logging.getLogger("stopwhen.requests")
@@ -44,7 +44,6 @@ class RequestRecord:
     first_token: float | None = None
     usage: Usage = field(default_factory=Usage)
     endings: list[Chunk] = field(default_factory=list)
-    votes: list[Vote] = field(default_factory=list)
     fault: str | None = None
     cause: dict[str, str | None] = field(default_factory=dict)
 

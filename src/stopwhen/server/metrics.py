@@ -92,9 +92,6 @@ class Metrics:
             self._duration.observe(seconds)
         for ending in record.endings:
             self._count_choice(ending)
-        for vote in record.votes:
-            self._votes.labels(str(vote.settled).lower()).inc()
-            self._ballots.inc(sum(vote.counts.values()))
         log.write(record, seconds)
 
     def _count_choice(self, ending: Chunk) -> None:
@@ -107,6 +104,9 @@ class Metrics:
             self._stops.labels(stop.rule).inc()
             self._actions.labels("stop", self._rule_names(stop.name), stop.rule).inc()
             self._loops.inc(stop.rule == "loop")
+        if vote := ending.vote:
+            self._votes.labels(str(vote.settled).lower()).inc()
+            self._ballots.inc(sum(vote.counts.values()))
 
     def render(self, in_flight: int, status: Status) -> bytes:
         self._queue.labels("running").set(max(status.running, in_flight - status.waiting))
