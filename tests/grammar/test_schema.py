@@ -201,7 +201,7 @@ def nested(depth):
         ({"propertyNames": {"maxLength": 2}}, "'propertyNames'"),
         ({"x-guidance": {"lenient": True}}, "'x-guidance'"),
         ({"oneOf": [{"type": "integer"}, {"type": "number"}]}, "oneOf"),
-        ({"items": {"type": "string", "format": "isbn"}}, "#/items: 'format'.*isbn"),
+        ({"items": {"type": "string", "format": 7}}, "#/items: 'format'"),
         ({"type": "string", "pattern": "(?=a)"}, "'pattern'"),
         ({"type": "text"}, "'type'"),
         ({"type": "object", "required": "a"}, "'required'"),

@@ -4,7 +4,7 @@ Importing this package loads neither numpy nor llguidance; `stopwhen.grammar.com
 """
 
 from stopwhen.grammar.relaxing import enforceable
-from stopwhen.grammar.validation import accepts, check
+from stopwhen.grammar.validation import accepts, begins, check
 from stopwhen.grammar.values import (
     Arguments,
     Chain,
@@ -30,6 +30,7 @@ __all__ = [
     "Regex",
     "Repeat",
     "accepts",
+    "begins",
     "check",
     "enforceable",
 ]

@@ -15,6 +15,30 @@ MAX_SCHEMA_NESTING = 100
 #: Properties of a `oneOf`'s option that are searched for a tag, and values that a tag may have.
 MAX_TAG_SEARCH = 64
 
+#: Subschemas of a schema that has to be checked, with a copy for each scope of a `$dynamicRef`.
+MAX_SCHEMA_NODES = 50_000
+
+#: Different patterns in a schema that has to be checked.
+MAX_SCHEMA_PATTERNS = 256
+
+#: Alternatives that a value's conditions and negations may become in a mask. The rest are checked.
+MAX_MASK_BRANCHES = 48
+
+#: The greatest `maxItems` at which a mask enforces `contains`. Past it, the array is checked.
+MAX_CONTAINS_PLACES = 8
+
+#: Steps, of a few microseconds, spent working out the mask of a schema that has to be checked.
+MAX_MASKING_STEPS = 500_000
+
+#: Steps that checking a reply against its schema may take at once.
+MAX_CHECK_STEPS = 20_000
+
+#: Steps that each character of the reply gives back to `MAX_CHECK_STEPS`.
+MAX_CHECK_STEPS_PER_CHARACTER = 200
+
+#: Times that a reply may go back over a value that its schema rules out.
+MAX_SCHEMA_RETRIES = 64
+
 #: The count of a repeat. A schema's greater `maxLength` or `maxItems` is lowered to it.
 MAX_REPEAT_COUNT = 1_000_000
 

@@ -13,7 +13,7 @@ from stopwhen.errors import RequestError
 from stopwhen.formats.schemas import Schema, branches, parameters, target
 from stopwhen.grammar import schema as schemas
 from stopwhen.grammar.limits import MAX_CACHED_TOOLS
-from stopwhen.grammar.validation import check
+from stopwhen.grammar.validation import check, objection
 from stopwhen.grammar.values import Arguments, JsonSchema
 
 _LENGTHS = ("minLength", "maxLength")
@@ -98,14 +98,5 @@ def _drop_unenforceable(schema: Schema, root: Schema) -> None:
     if "$ref" in schema and target(schema["$ref"], root) is None:
         del schema["$ref"]
     for keyword in [each for each in schema if each in schemas.HOLD_NO_SCHEMA]:
-        if not _compiles(json.dumps({keyword: schema[keyword]})):
+        if objection(json.dumps({keyword: schema[keyword]})):
             del schema[keyword]
-
-
-@functools.lru_cache(MAX_CACHED_TOOLS)
-def _compiles(text: str) -> bool:
-    try:
-        check.__wrapped__(JsonSchema(json.loads(text)))
-    except RequestError:
-        return False
-    return True

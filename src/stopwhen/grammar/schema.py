@@ -10,7 +10,12 @@ from typing import Any
 
 from stopwhen.errors import RequestError
 from stopwhen.formats.schemas import Schema, target
-from stopwhen.grammar.limits import MAX_REPEAT_COUNT, MAX_SCHEMA_NESTING, MAX_TAG_SEARCH
+from stopwhen.grammar.limits import (
+    MAX_GRAMMAR_LENGTH,
+    MAX_REPEAT_COUNT,
+    MAX_SCHEMA_NESTING,
+    MAX_TAG_SEARCH,
+)
 from stopwhen.grammar.values import JsonSchema
 
 _HOLD_ONE = ("items", "additionalItems", "additionalProperties")
@@ -54,8 +59,8 @@ UNENFORCEABLE: dict[str, list[Any]] = {
 #: Keywords that say nothing about validity, or nothing without one of those above.
 _IDLE = ("deprecated", "contentSchema", "then", "else", "minContains", "maxContains", "$vocabulary")
 
-#: Formats that every string meets.
-_IDLE_FORMATS = ("password", "binary", "path", "file-path", "directory-path")
+#: The formats that are enforced. Any other is an annotation.
+_FORMATS = re.compile("date-time|date|time|duration|email|hostname|ipv[46]|uri|uuid[1-8]?")
 
 #: Characters of a JSON pointer that an error shows.
 _LONGEST_PATH = 200
@@ -89,6 +94,31 @@ def prepare(grammar: JsonSchema) -> Schema:
     return root
 
 
+def check_size(grammar: JsonSchema) -> None:
+    """Refuse a schema that is too long or too deep to be read at all."""
+    root = json.loads(grammar.text)
+    if len(json.dumps(root, ensure_ascii=False)) > MAX_GRAMMAR_LENGTH:
+        fault = f"the schema has more characters than MAX_GRAMMAR_LENGTH ({MAX_GRAMMAR_LENGTH})"
+        raise RequestError(fault, param=grammar.param)
+    _check_nesting(root if isinstance(root, dict) else {}, grammar.param)
+
+
+def is_known_format(name: str) -> bool:
+    return bool(_FORMATS.fullmatch(name))
+
+
+def without_unknown_formats(grammar: JsonSchema) -> JsonSchema:
+    """The same schema, for a server that would refuse a format which it does not know."""
+    root = json.loads(grammar.text)
+    for _, schema in subschemas(root):
+        _drop_unknown_format(schema)
+    return JsonSchema(root, param=grammar.param)
+
+
+def shortened(path: str) -> str:
+    return "..." + path[-_LONGEST_PATH:] if len(path) > _LONGEST_PATH else path
+
+
 def subschemas(root: Schema) -> Iterator[tuple[str, Schema]]:
     """The schema, those inside it and those it refers to, once each, with their JSON pointers."""
     seen = set()
@@ -97,8 +127,7 @@ def subschemas(root: Schema) -> Iterator[tuple[str, Schema]]:
         if not isinstance(schema, dict) or id(schema) in seen:
             continue
         seen.add(id(schema))
-        if len(path) > _LONGEST_PATH:  # Every schema inside this one gets a copy.
-            path = "..." + path[-_LONGEST_PATH:]
+        path = shortened(path)  # Every schema inside this one gets a copy.
         for keyword, value in schema.items():
             if keyword in _HOLD_A_LIST and isinstance(value, list):
                 todo += ((f"{path}/{keyword}/{index}", item) for index, item in enumerate(value))
@@ -167,8 +196,7 @@ def _simplify(schema: Schema, root: Schema) -> str | None:
         and target(reference, root) is None
     ):
         return f"the '$ref' {reference!r} points at nothing"
-    if schema.get("format") in _IDLE_FORMATS:
-        del schema["format"]
+    _drop_unknown_format(schema)
     if schema.get("pattern") == _DECIMAL:
         schema["pattern"] = _DECIMAL_WITHOUT_LOOKAHEAD
     if version := re.fullmatch("uuid([1-8])", str(schema.get("format"))):  # pydantic's UUID4
@@ -181,6 +209,11 @@ def _simplify(schema: Schema, root: Schema) -> str | None:
     if "anyOf" not in schema and _has_discriminator(schema.get("oneOf"), root):
         schema["anyOf"] = schema.pop("oneOf")
     return None
+
+
+def _drop_unknown_format(schema: Schema) -> None:
+    if isinstance(name := schema.get("format"), str) and not is_known_format(name):
+        del schema["format"]
 
 
 def _holds_a_huge_integer(value: Any) -> bool:

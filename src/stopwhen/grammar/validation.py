@@ -9,12 +9,12 @@ from typing import TYPE_CHECKING
 
 from stopwhen.errors import RequestError
 from stopwhen.grammar import lark, schema
-from stopwhen.grammar.limits import MAX_CACHED_GRAMMARS
+from stopwhen.grammar.limits import MAX_CACHED_GRAMMARS, MAX_CACHED_TOOLS
 from stopwhen.grammar.translation import Translation
 from stopwhen.grammar.values import Arguments, Chain, Grammar, JsonSchema, OneOf, Part, Repeat
 
 if TYPE_CHECKING:
-    from stopwhen.grammar.compiler import Compiler
+    from stopwhen.grammar.compiler import Compiler, Constraint
 
 
 @functools.lru_cache(MAX_CACHED_GRAMMARS)
@@ -33,13 +33,32 @@ def check(grammar: Grammar) -> None:
         raise located(problem, grammar)
 
 
+@functools.lru_cache(MAX_CACHED_TOOLS)
+def objection(text: str) -> str:
+    """Why a mask cannot enforce a small schema, given as JSON; or nothing."""
+    try:
+        check.__wrapped__(JsonSchema(json.loads(text)))
+    except RequestError as error:
+        return error.message
+    return ""
+
+
 def accepts(grammar: Grammar, text: str) -> bool:
     """Whether a whole text is in a grammar with no token terminals. Call it off an event loop."""
-    try:
-        constraint = _byte_compiler().constrain(grammar, start=text.encode())
-    except RequestError:
-        return False
+    constraint = _after(grammar, text)
     return constraint is not None and constraint.complete
+
+
+def begins(grammar: Grammar, text: str) -> bool:
+    """Whether some text in such a grammar starts with this one. Call it off an event loop."""
+    return _after(grammar, text) is not None
+
+
+def _after(grammar: Grammar, text: str) -> Constraint | None:
+    try:
+        return _byte_compiler().constrain(grammar, start=text.encode())
+    except RequestError:
+        return None
 
 
 class _Bytes:

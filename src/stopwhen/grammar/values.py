@@ -26,11 +26,16 @@ class Gbnf:
 
 @dataclass(frozen=True, eq=False)
 class JsonSchema:
-    """JSON texts that are valid under a schema."""
+    """JSON texts that are valid under a schema.
+
+    Attributes:
+        checked: Whether a rule checks the reply as well, so that a server may enforce less.
+    """
 
     schema: Mapping[str, Any] | bool
     _: KW_ONLY
     param: str = "json_schema"
+    checked: bool = False
 
     @cached_property
     def text(self) -> str:

@@ -1,0 +1,111 @@
+"""Divide a schema between a mask, and a rule that checks what the mask cannot."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import sys
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from stopwhen.errors import RequestError
+from stopwhen.grammar.checking import drafts
+from stopwhen.grammar.checking.checker import Checker
+from stopwhen.grammar.checking.mask import Mask
+from stopwhen.grammar.checking.matcher import SchemaMatcher
+from stopwhen.grammar.checking.nodes import ANYTHING, Node, parse
+from stopwhen.grammar.limits import MAX_CACHED_GRAMMARS, MAX_MASK_BRANCHES
+from stopwhen.grammar.schema import check_size, without_unknown_formats
+from stopwhen.grammar.validation import check
+from stopwhen.grammar.values import JsonSchema
+from stopwhen.rules.base import Search
+from stopwhen.rules.matcher import Matcher
+
+#: Characters of a fault's description. The library's quote the value.
+_LONGEST_FAULT = 300
+
+
+@dataclass(frozen=True, repr=False, kw_only=True)
+class Conformance(Search):
+    """Fires on the smallest value that makes the answer invalid. It has no JSON form."""
+
+    type = "schema"
+    default_keep = False
+
+    root: Node = field(compare=False)
+    mask: Mask
+
+    def matcher(self, before: str, cutting: bool) -> Matcher:
+        return SchemaMatcher(self.root, self.mask, self.param)
+
+
+def split(grammar: JsonSchema) -> tuple[JsonSchema, Conformance | None]:
+    """The schema for the engine's mask, and the rule that it needs beside it, if any.
+
+    Raises:
+        RequestError: The schema is malformed, past a limit, or plainly allows no value.
+    """
+    return _split(grammar, grammar.param)
+
+
+def exact_mask(grammar: JsonSchema) -> JsonSchema | None:
+    """A schema that a mask can enforce and whose values are all valid, if one is found."""
+    with contextlib.suppress(RequestError):
+        plain, rule = split(grammar)
+        if rule is None or rule.mask.is_exact:
+            return JsonSchema(plain.schema, param=grammar.param)
+    return None
+
+
+def breach(grammar: JsonSchema, text: str) -> str | None:
+    """What is wrong with a whole reply, if anything. Call it off an event loop."""
+    try:
+        value = parse(text)
+    except (ValueError, RecursionError) as error:
+        return f"it is not JSON: {error}"
+    checker = Checker(grammar.param)
+    checker.earn(len(text), at_once=True)
+    with _bounded_depth(grammar.param):
+        fault = checker.error(ANYTHING if grammar.checked else _servers_graph(grammar), value)
+    if fault is None:
+        return None
+    return f"at /{'/'.join(map(str, fault.path))}: {fault.message}"[:_LONGEST_FAULT]
+
+
+@functools.lru_cache(MAX_CACHED_GRAMMARS)
+def _servers_graph(grammar: JsonSchema) -> Node:
+    try:
+        return drafts.read(grammar, as_servers_do=True)
+    except RequestError:  # A server may take a schema that cannot be read here.
+        return ANYTHING
+
+
+@functools.lru_cache(MAX_CACHED_GRAMMARS)
+def _split(grammar: JsonSchema, param: str) -> tuple[JsonSchema, Conformance | None]:
+    check_size(grammar)
+    with contextlib.suppress(RequestError):
+        check(grammar)
+        return without_unknown_formats(grammar), None
+    with _bounded_depth(param):
+        root = drafts.read(grammar)
+        try:
+            return _masked(root, MAX_MASK_BRANCHES, param)
+        except RequestError:
+            return _masked(root, 1, param)
+
+
+def _masked(root: Node, room: int, param: str) -> tuple[JsonSchema, Conformance]:
+    mask = Mask(root, Checker(param, "MAX_MASKING_STEPS"), room)
+    if mask.schema is None:
+        raise RequestError("the schema allows no value", param=param)
+    check(plain := JsonSchema(mask.schema, param=param, checked=True))
+    return plain, Conformance(root=root, mask=mask, param=param)
+
+
+@contextlib.contextmanager
+def _bounded_depth(param: str) -> Iterator[None]:
+    try:
+        yield
+    except RecursionError:
+        fault = f"is nested past Python's recursion limit ({sys.getrecursionlimit()})"
+        raise RequestError(f"the schema contains itself, or {fault}", param=param) from None
