@@ -7,10 +7,21 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from stopwhen.errors import RequestError
-from stopwhen.grammar import Choice, Gbnf, Grammar, JsonSchema, Regex
+from stopwhen.grammar import Choice, Gbnf, Grammar, JsonSchema, Regex, check
+from stopwhen.grammar.checking import Conformance, split
 from stopwhen.params import Params
 
 _ANY_OBJECT = {"type": "object"}
+
+
+def constraints_of(params: Params) -> tuple[Grammar | None, Conformance | None]:
+    """A usable grammar, and the rule that checks what it leaves out. Call it off an event loop."""
+    grammar = grammar_of(params)
+    if isinstance(grammar, JsonSchema):
+        return split(grammar)
+    if grammar:
+        check(grammar)
+    return grammar, None
 
 
 def grammar_of(params: Params) -> Grammar | None:

@@ -23,10 +23,14 @@ _HEALED_TOKENS = 4
 
 
 class Compiler:
-    """Makes constraints. Thread-safe, and free until it is used. Call it off the step loop."""
+    """Makes constraints. Thread-safe, and free until it is used. Call it off the step loop.
+
+    Attributes:
+        tokens: The vocabulary, indexed by text.
+    """
 
     def __init__(self, vocabulary: Vocabulary) -> None:
-        self._tokens = Tokens(vocabulary)
+        self.tokens = Tokens(vocabulary)
         self._compiled = functools.lru_cache(MAX_CACHED_GRAMMARS)(self._compile)
         self._lock = threading.Lock()
 
@@ -42,13 +46,13 @@ class Compiler:
         kept, owed = len(tokens), b""
         tail = b""
         for position in reversed(range(len(tokens))[-_HEALED_TOKENS:]):
-            if len(tokens) - position > limit or tokens[position] in self._tokens.markup_ids:
+            if len(tokens) - position > limit or tokens[position] in self.tokens.markup_ids:
                 break
-            tail = self._tokens.pieces[tokens[position]] + tail
+            tail = self.tokens.pieces[tokens[position]] + tail
             if not tail or 0x80 <= tail[0] < 0xC0:
                 continue  # inside a character
-            longer = self._tokens.starting_with(tail)[-1:]
-            if longer and self._tokens.pieces[longer[0]] != tail:
+            longer = self.tokens.starting_with(tail)[-1:]
+            if longer and self.tokens.pieces[longer[0]] != tail:
                 kept, owed = position, tail
         return list(tokens[:kept]), owed
 
@@ -63,7 +67,7 @@ class Compiler:
                 may begin before it.
         """
         if grammar is None:
-            return Constraint(self._tokens, None, owed) if owed else None
+            return Constraint(self.tokens, None, owed) if owed else None
         lead = owed[: max(len(owed) - len(start), 0)]
         text = lead + start
         fresh = self._fitting(grammar, lead, start)
@@ -72,11 +76,11 @@ class Compiler:
         if parser.accept_text(settled) == len(settled) and (
             not owed or parser.copy(grammar.param).accept_text(owed) == len(owed)
         ):
-            return Constraint(self._tokens, parser, owed, has_json=has_json)
+            return Constraint(self.tokens, parser, owed, has_json=has_json)
         # The owed text begins inside what the grammar reads as one token.
         parser = fresh.copy(grammar.param)
         parser.accept_text(text)
-        return Constraint(self._tokens, parser, owed, self._tokens.spell(owed), has_json=has_json)
+        return Constraint(self.tokens, parser, owed, self.tokens.spell(owed), has_json=has_json)
 
     def _fitting(self, grammar: Grammar, lead: bytes, start: bytes) -> Parser:
         """The grammar compiled with the tightest layout of JSON that the start fits."""
@@ -105,10 +109,10 @@ class Compiler:
 
     def _compile(self, grammar: Grammar, lead: str, habits: layout.Habits | None) -> Parser:
         with self._lock:
-            self._tokens.for_llguidance  # noqa: B018 - built once, however many ask at once
-        translation = Translation(self._tokens.split_at_controls, habits)
+            self.tokens.for_llguidance  # noqa: B018 - built once, however many ask at once
+        translation = Translation(self.tokens.split_at_controls, habits)
         root = translation.graph(grammar, lead)
         try:
-            return Parser(root, translation.terminals, self._tokens, grammar.param)
+            return Parser(root, translation.terminals, self.tokens, grammar.param)
         except RequestError as error:
             raise located(error.message, grammar) from None

@@ -12,6 +12,7 @@ from dataclasses import replace
 from stopwhen.errors import RequestError
 from stopwhen.formats.schemas import Schema, branches, parameters, target
 from stopwhen.grammar import schema as schemas
+from stopwhen.grammar.checking import exact_mask
 from stopwhen.grammar.limits import MAX_CACHED_TOOLS
 from stopwhen.grammar.validation import check, objection
 from stopwhen.grammar.values import Arguments, JsonSchema
@@ -27,7 +28,8 @@ def enforceable(arguments: Arguments) -> Arguments:
     """The arguments themselves, or the tightest of some looser ones that a mask can enforce.
 
     Raises:
-        RequestError: They are strict, and cannot be enforced in full.
+        RequestError: They are strict, and cannot be enforced in full. A call is sent as it is
+            written, so unlike an answer it cannot be checked and then taken back.
     """
     return _enforceable(arguments, arguments.param)
 
@@ -54,6 +56,8 @@ def _enforceable(arguments: Arguments, param: str) -> Arguments:
         return _checked(arguments)
     except RequestError:
         if arguments.strict:
+            if plain := exact_mask(arguments.schema):
+                return _checked(replace(arguments, schema=plain))
             raise
         for looser in _looser(json.loads(arguments.schema.text)):
             with contextlib.suppress(RequestError):
