@@ -109,7 +109,6 @@ class GeneratingResponse(Response):
         finally:
             generation.cancel()
             self._record.usage = generation.usage()
-            self._record.votes = [each.vote for each in self._record.endings if each.vote]
 
     async def _whole(self, generation: Generation) -> None:
         chunks: list[Chunk] = []
