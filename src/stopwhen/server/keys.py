@@ -14,9 +14,9 @@ from stopwhen.server.wire.base import error_response
 class RequireKey:
     """Middleware that asks for an API key, on all but the health check and the static page."""
 
-    def __init__(self, app: ASGIApp, key: Sequence[str]) -> None:
+    def __init__(self, app: ASGIApp, keys: Sequence[str]) -> None:
         self._app = app
-        self._keys = [each.encode() for each in key]
+        self._keys = [key.encode() for key in keys]
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         app = self._app

@@ -32,6 +32,8 @@ class RequestRecord:
     Attributes:
         route: Empty until a route takes the request.
         trace: The `X-Request-Id` that the client or a proxy sent.
+        model: The one that answered, or until that is known, the one asked for.
+        cause: The fields that say why it failed.
         fault: How it ended, if not by its choices' own endings.
     """
 
@@ -50,7 +52,11 @@ class RequestRecord:
     def note(self, chunks: Iterable[Chunk]) -> None:
         if self.first_token is None:
             self.first_token = time.monotonic() - self.arrived
-        self.endings += (chunk for chunk in chunks if chunk.finish_reason)
+        for chunk in chunks:
+            if chunk.finish_reason:
+                self.endings.append(chunk)
+            if chunk.extras and isinstance(answered := chunk.extras.response.get("model"), str):
+                self.model = answered or self.model
 
     def fail(self, error: Exception) -> None:
         self.fault = "error"

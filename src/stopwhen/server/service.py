@@ -39,14 +39,6 @@ class Settings:
     max_queue: int = MAX_QUEUE
     keep_alive: float = 15
 
-    @property
-    def api_key(self) -> Sequence[str]:
-        return self.api_keys
-
-    @property
-    def ignore_unknown_params(self) -> bool:
-        return self.unknown_params != "refuse"
-
 
 class Service:
     """The engine, with the queue in front of it.
