@@ -52,9 +52,10 @@ def test_a_template_for_str_format_means_the_same():
         assert Template(text).fill(Record(1, 1, ROW)) == text.format(**ROW)
 
 
-def test_values_stay_text(prompts):
+def test_values_stay_text_and_empty_ones_are_pointed_out(prompts, capsys):
     table = 'a,b\n007,{b}\n1e3,"{{ \\1 $x }}"\nNA, \n'
     assert prompts("in.csv", table, "{a}|{b}") == ["007|{b}", "1e3|{{ \\1 $x }}", "NA| "]
+    assert "is empty: 'b' 1." in capsys.readouterr().err
 
 
 def test_values_that_are_not_text_are_spelt_as_json(prompts):
@@ -70,7 +71,7 @@ def test_the_header_is_found_by_the_templates_columns(prompts, capsys):
 
 
 def test_a_line_of_text_is_the_column_prompt(prompts):
-    assert prompts("in.txt", "one\ntwo\n", "Say {prompt}.") == ["Say one.", "Say two."]
+    assert prompts("in.txt", "one\ntwo\n", "Say {Prompt}.") == ["Say one.", "Say two."]
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,4 @@
-"""The phrases in which a single run and a batch's summary both speak of actions and votes."""
+"""Phrases that the summaries of a single run, a batch and a scan have in common."""
 
 from __future__ import annotations
 

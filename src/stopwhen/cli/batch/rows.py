@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import pickle
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,6 +14,7 @@ from stopwhen import grammar
 from stopwhen.cli.batch.template import Template
 from stopwhen.cli.limits import MAX_FAULTS_LISTED
 from stopwhen.cli.records import FileError, Record, fold, read_records, spool
+from stopwhen.cli.wording import listed
 from stopwhen.errors import RequestError
 from stopwhen.generation.defaults import Defaults
 from stopwhen.generation.messages import check_messages
@@ -99,6 +101,7 @@ def _checked(
         {*_MISLEADING_FIELDS, "messages"} - template.columns if template else _MISLEADING_FIELDS
     )
     misleading: dict[str, None] = {}
+    empty: Counter[str] = Counter()
     for record in records:
         try:
             row = _row(record, defaults, template)
@@ -106,9 +109,12 @@ def _checked(
             faults.add(record, error)
             continue
         misleading |= {name: None for name in record.fields if fold(name) in unsent}
+        empty.update(map(repr, template.empty_in(record) if template else ()))
         yield row
     if faults.count:
         raise faults.error(rows=record.number)
+    if empty:
+        note(f"Rows in which a column of the template is empty: {listed(empty)}.")
     if misleading:
         advice = "" if template else ", and its system prompt in messages"
         note(

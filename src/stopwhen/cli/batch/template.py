@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import NamedTuple
 
 from stopwhen.cli.records import Record, as_text, fold
@@ -36,7 +37,9 @@ class Template:
 
     def __init__(self, text: str) -> None:
         self._parts = list(_parse(text))
-        self._names = [part.name for part in self._parts if isinstance(part, _Column)]
+        self._names = [
+            part.name for part in dict.fromkeys(self._parts) if isinstance(part, _Column)
+        ]
         self.columns = frozenset(map(fold, self._names))
         if not self.columns:
             raise RequestError(
@@ -47,20 +50,27 @@ class Template:
 
     def fill(self, record: Record) -> str:
         """Return a row's prompt. Values are put in as they are, and never read as a template."""
-        fields = record.fields
-        has = set(map(fold, fields))
-        if missing := [name for name in dict.fromkeys(self._names) if fold(name) not in has]:
+        has = set(map(fold, record.fields))
+        if missing := [name for name in self._names if fold(name) not in has]:
             raise RequestError(
                 f"--template needs a column named {' and one named '.join(map(repr, missing))}; "
                 f"{record.describe_fields()}. For braces that are text, write {{{{{missing[0]}}}}}"
             )
-        values = {
-            name: as_text(fields[name] if name in fields else record.get(name))
-            for name in self._names
-        }
-        if not any(map(str.strip, values.values())):
-            raise RequestError(f"there is nothing in {' or '.join(map(repr, values))}")
-        return "".join(part if isinstance(part, str) else values[part.name] for part in self._parts)
+        if self.empty_in(record) == self._names:
+            raise RequestError(f"there is nothing in {' or '.join(map(repr, self._names))}")
+        return "".join(
+            part if isinstance(part, str) else _value(record, part.name) for part in self._parts
+        )
+
+    def empty_in(self, record: Record) -> list[str]:
+        """Return the names for which a row has no value."""
+        return [name for name in self._names if not _value(record, name).strip()]
+
+
+def _value(record: Record, name: str) -> str:
+    """The exact name comes first, so that `A` and `a` can be told apart."""
+    fields = record.fields
+    return as_text(fields[name] if name in fields else replace(record, value=fields).get(name))
 
 
 def _parse(text: str) -> Iterator[str | _Column]:
