@@ -24,13 +24,16 @@ MAX_SCHEMA_PATTERNS = 256
 #: Alternatives that a value's conditions and negations may become in a mask. The rest are checked.
 MAX_MASK_BRANCHES = 48
 
+#: Options of a `oneOf` that a mask keeps apart. With more, it is checked.
+MAX_EXCLUSIVE_OPTIONS = 128
+
 #: The greatest `maxItems` at which a mask enforces `contains`. Past it, the array is checked.
 MAX_CONTAINS_PLACES = 8
 
 #: Steps, of a few microseconds, spent working out the mask of a schema that has to be checked.
 MAX_MASKING_STEPS = 500_000
 
-#: Steps that checking a reply against its schema may take at once.
+#: Steps that checking a reply against its schema may take at once, and 1 a character so far.
 MAX_CHECK_STEPS = 20_000
 
 #: Steps that each character of the reply gives back to `MAX_CHECK_STEPS`.

@@ -8,6 +8,7 @@ import functools
 import json
 from collections.abc import Iterator
 from dataclasses import replace
+from itertools import islice
 
 from stopwhen.errors import RequestError
 from stopwhen.formats.schemas import Schema, branches, parameters, target
@@ -32,6 +33,14 @@ def enforceable(arguments: Arguments) -> Arguments:
             written, so unlike an answer it cannot be checked and then taken back.
     """
     return _enforceable(arguments, arguments.param)
+
+
+def stand_ins(checked: JsonSchema) -> Iterator[JsonSchema | Arguments]:
+    """Ever looser grammars for a mask whose replies are checked anyway. The last is any JSON."""
+    for each in [replace(checked, checked=False), *islice(plainer_schemas(checked), 2)]:
+        yield each
+        yield Arguments(each)  # Its notation can spell values that have no fixed shape.
+    yield Arguments(JsonSchema(True, param=checked.param))
 
 
 def plainer_schemas(schema: JsonSchema) -> Iterator[JsonSchema]:

@@ -85,7 +85,8 @@ class Shapes:
     its keys has no others. Below it, shapes serve as proofs, and leave out no valid value.
 
     Args:
-        room: How many branches a combination may have, beyond those of its parts.
+        room: How many branches a combination may have, beyond those of its parts. With none,
+            negations are left to the check.
     """
 
     def __init__(self, checker: Checker, room: int) -> None:
@@ -164,8 +165,11 @@ class Shapes:
         todo = branches[::-1]
         while todo:
             branch = todo.pop()
-            if branch.values is not None or not branch.denied:
-                done.append(branch if branch.values is None else replace(branch, exact=False))
+            if branch.values is not None or (branch.denied and not self._room):
+                done.append(replace(branch, denied=(), exact=False))
+                continue
+            if not branch.denied:
+                done.append(branch)
                 continue
             node, branch = branch.denied[0], replace(branch, denied=branch.denied[1:])
             parts = [branch]

@@ -60,11 +60,13 @@ class Checker:
     def spend(self, steps: float) -> None:
         self._steps -= steps
         if self._steps < 0:
-            fault = f"the schema takes more work than {self._limit} ({self._most}) allows"
+            most = getattr(limits, self._limit)
+            fault = f"the schema takes more work than {self._limit} ({most}) allows"
             raise RequestError(f"{fault}; give it fewer alternatives", param=self._param)
 
     def earn(self, characters: int, *, at_once: bool = False) -> None:
-        """Allow for more text. Unless it is checked `at_once`, steps are not saved up."""
+        """Allow for more text. Unless it is checked `at_once`, few steps can be saved up."""
+        self._most += characters  # A container that closes goes over all its members.
         self._steps += characters * limits.MAX_CHECK_STEPS_PER_CHARACTER
         self._steps = self._steps if at_once else min(self._steps, self._most)
 

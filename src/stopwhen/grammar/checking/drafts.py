@@ -27,6 +27,7 @@ from stopwhen.grammar.limits import MAX_SCHEMA_NODES, MAX_SCHEMA_PATTERNS
 from stopwhen.grammar.schema import is_known_format, shortened
 from stopwhen.grammar.values import JsonSchema
 
+_DIALECT = re.compile(r"https?://json-schema\.org/[\w/#-]+")
 _REFERENCES = ("$ref", "$dynamicRef", "$recursiveRef")
 _HOLD_ONE = (
     *("items", "contains", "unevaluatedItems", "not", "if", "then", "else"),
@@ -81,8 +82,7 @@ def read(grammar: JsonSchema, *, as_servers_do: bool = False) -> Node:
         as_servers_do: Make no such exception, and leave out formats, on which servers differ.
     """
     root = parse(grammar.text)
-    dialect = root.get("$schema") if isinstance(root, dict) else None
-    dialect = dialect if isinstance(dialect, str) else ""
+    dialect = _dialect(grammar)
     declared = specification_with(dialect, default=DRAFT202012)
     refusals = []
     # Schemas often name their parts in the way of a draft that they do not declare.
@@ -92,6 +92,15 @@ def read(grammar: JsonSchema, *, as_servers_do: bool = False) -> Node:
         except _Dangling as refusal:
             refusals.append(refusal)
     raise RequestError(str(refusals[0]), param=grammar.param)
+
+
+def is_draft_3(grammar: JsonSchema) -> bool:
+    return validator_for({"$schema": _dialect(grammar)}) is Draft3Validator
+
+
+def _dialect(grammar: JsonSchema) -> str:
+    named = "" if isinstance(grammar.schema, bool) else grammar.schema.get("$schema")
+    return named if isinstance(named, str) and _DIALECT.fullmatch(named) else ""
 
 
 class _Dangling(Exception):
@@ -158,6 +167,8 @@ class _Reader:
         if self._draft is Draft3Validator:
             _from_draft_3(schema)
         _from_drafts_4_to_7(schema)
+        if "const" not in self._foreign:
+            _join_constants(schema)
         schema = {key: value for key, value in schema.items() if key in _FORMS}
         for keyword, value in schema.items():
             form, fits = _FORMS[keyword]
@@ -274,6 +285,18 @@ def _from_drafts_4_to_7(schema: Schema) -> None:
             }
         if given:
             _also(schema, {"dependentSchemas": given})
+
+
+def _join_constants(schema: Schema) -> None:
+    """A `oneOf` of constants is how the values of an `enum` get titles, and can be long."""
+    options = schema.get("oneOf")
+    if isinstance(options, list) and all(
+        isinstance(each, dict) and each.keys() & _KEYWORDS == {"const"} for each in options
+    ):
+        values = [each["const"] for each in options]
+        if len(set(map(canonical, values))) == len(values):
+            del schema["oneOf"]
+            _also(schema, {"enum": values})
 
 
 def _also(schema: Schema, other: Any) -> None:

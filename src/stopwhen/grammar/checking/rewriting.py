@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 
 from stopwhen.grammar.checking.nodes import ANYTHING, NOTHING, Node
-from stopwhen.grammar.limits import MAX_CONTAINS_PLACES
+from stopwhen.grammar.limits import MAX_CONTAINS_PLACES, MAX_EXCLUSIVE_OPTIONS
 
 #: JSON's types, divided so that none overlaps another.
 KINDS = frozenset({"null", "boolean", "integer", "fraction", "string", "array", "object"})
@@ -51,8 +51,9 @@ def choices(node: Node) -> Iterator[list[Node]]:
     yield from ([each] for each in node.get("allOf", ()))
     if "anyOf" in node:
         yield node["anyOf"]
-    if "oneOf" in node:
-        options = node["oneOf"]
+    if len(options := node.get("oneOf", [])) > MAX_EXCLUSIVE_OPTIONS:
+        yield [Derived(anyOf=options, loose=True)]
+    elif "oneOf" in node:
         yield [
             Derived(allOf=[each], noneOf=options[:at] + options[at + 1 :])
             for at, each in enumerate(options)
@@ -74,7 +75,7 @@ def failures(node: Node, keys: Sequence[str] | None) -> Iterator[Node]:
     """
     if others := KINDS - kinds_of(node):
         yield Derived(type=sorted(others))
-    if "enum" in node:
+    if "enum" in node or "loose" in node:
         yield Derived(loose=True)
     for keyword, setting in node.items():
         if keyword in _OPPOSITES:

@@ -85,21 +85,25 @@ def _split(grammar: JsonSchema, param: str) -> tuple[JsonSchema, Conformance | N
     check_size(grammar)
     with contextlib.suppress(RequestError):
         check(grammar)
-        return without_unknown_formats(grammar), None
+        if not drafts.is_draft_3(grammar):  # llguidance would pass over its own keywords.
+            return without_unknown_formats(grammar), None
     with _bounded_depth(param):
         root = drafts.read(grammar)
         try:
-            return _masked(root, MAX_MASK_BRANCHES, param)
-        except RequestError:
-            return _masked(root, 1, param)
-
-
-def _masked(root: Node, room: int, param: str) -> tuple[JsonSchema, Conformance]:
-    mask = Mask(root, Checker(param, "MAX_MASKING_STEPS"), room)
+            mask = _usable_mask(root, MAX_MASK_BRANCHES, param)
+        except RequestError:  # It is past a limit, which a looser one may not be.
+            mask = _usable_mask(root, 0, param)
     if mask.schema is None:
         raise RequestError("the schema allows no value", param=param)
-    check(plain := JsonSchema(mask.schema, param=param, checked=True))
+    plain = JsonSchema(mask.schema, param=param, checked=True)
     return plain, Conformance(root=root, mask=mask, param=param)
+
+
+def _usable_mask(root: Node, room: int, param: str) -> Mask:
+    mask = Mask(root, Checker(param, "MAX_MASKING_STEPS"), room)
+    if mask.schema is not None:
+        check(JsonSchema(mask.schema, param=param))
+    return mask
 
 
 @contextlib.contextmanager
