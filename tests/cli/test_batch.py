@@ -157,6 +157,11 @@ def test_a_slow_row_holds_up_the_rest_only_past_a_limit():
     assert delivered == list(range(3000))
 
 
+def test_a_schema_that_no_mask_can_hold_is_taken(write, output):
+    schema = {"type": "array", "uniqueItems": True}
+    assert run(write("a"), output, EchoLLM(), params={"json_schema": schema}) == 0
+
+
 def test_a_fault_that_every_row_has_is_said_once(write, output):
     with pytest.raises(RequestError, match=r"none of its 30 rows.*--template[^\n]*$"):
         run(write(*[{"question": "a"}] * 30), output, None)

@@ -10,7 +10,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from stopwhen import grammar
 from stopwhen.cli.batch.template import Template
 from stopwhen.cli.limits import MAX_FAULTS_LISTED
 from stopwhen.cli.records import FileError, Record, fold, read_records, spool
@@ -18,7 +17,7 @@ from stopwhen.cli.wording import listed
 from stopwhen.errors import RequestError
 from stopwhen.generation.defaults import Defaults
 from stopwhen.generation.messages import check_messages
-from stopwhen.generation.shape import grammar_of
+from stopwhen.generation.shape import constraints_of
 from stopwhen.params import Params
 from stopwhen.params.catalogue import NAMES
 from stopwhen.params.stops import rule_of
@@ -41,8 +40,7 @@ class Row:
 def check(params: Params) -> None:
     """Raise whatever can be known to be wrong with parameters before there is an engine."""
     rule_of(params)
-    if shape := grammar_of(params):
-        grammar.check(shape)
+    constraints_of(params)
 
 
 class Rows:
