@@ -10,6 +10,7 @@ import math
 import re
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 
 import jsonschema
 import pytest
@@ -83,6 +84,17 @@ def needs_to_continue_chats(llm):
         pytest.skip(f"{engine_of(llm).name} refuses to continue a message")
 
 
+@contextmanager
+def needs_grammars(llm):
+    """Around a regex. If the engine takes only schemas, see it refused, and skip."""
+    if "grammar" in engine_of(llm).supports:
+        yield
+        return
+    with pytest.raises(sw.RequestError, match=f"structured_outputs.*{engine_of(llm).name}"):
+        yield
+    pytest.skip(f"{engine_of(llm).name} refuses a regex")
+
+
 def wait_until_idle(llm):
     deadline = time.monotonic() + 60
     while (status := llm._run(engine_of(llm).status())).running or status.waiting:
@@ -94,6 +106,10 @@ def wait_until_idle(llm):
 class EngineContract:
     #: Tokens that the engine may sample after it was told to stop. It is loose, for busy machines.
     overrun = 40
+    #: Whether the prompt is counted before the reply's end. If not, a stop leaves the count at 0.
+    counts_prompt_first = True
+    #: Whether the engine has a tokenizer to share.
+    shares_tokenizer = True
 
     @pytest.fixture
     def sampled(self, llm):
@@ -154,7 +170,7 @@ class EngineContract:
         assert (reply.text, reply.finish_reason) == (" 13, 14,", "stop")
         assert (reply.stopped_by.rule, reply.stopped_by.start) == ("text", 8)
         assert 11 <= reply.usage.completion_tokens <= 14  # A busy server sends several at once.
-        assert reply.usage.prompt_tokens == len(COUNTING)
+        assert reply.usage.prompt_tokens == (len(COUNTING) if self.counts_prompt_first else 0)
 
     def test_a_regex_waits_until_its_match_is_settled(self, llm):
         reply = llm.complete(COUNTING, stop_regex=r"14, \d+", max_tokens=60, **GREEDY)
@@ -288,6 +304,8 @@ class EngineContract:
     def test_a_start_leads_a_completion_and_counts_as_prompt(self, llm):
         reply = llm.complete(COUNTING, start=" 13, 14,", stop=" 17", **GREEDY)
         assert reply.text == " 13, 14, 15, 16,"
+        if not self.counts_prompt_first:
+            reply = llm.complete(COUNTING, start=" 13, 14,", max_tokens=1)
         assert reply.usage.prompt_tokens >= len(COUNTING) + 7
 
     def test_a_start_may_end_in_a_space(self, llm):
@@ -322,7 +340,9 @@ class EngineContract:
 
     def test_a_regex_and_a_choice_shape_the_reply(self, llm):
         params = needs(llm, structured_outputs={"regex": r"[0-9]{2}-(x|y)"})
-        assert re.fullmatch(r"[0-9]{2}-(x|y)", llm.complete(STORY, max_tokens=20, **params).text)
+        with needs_grammars(llm):
+            reply = llm.complete(STORY, max_tokens=20, **params)
+        assert re.fullmatch(r"[0-9]{2}-(x|y)", reply.text)
         choice = {"choice": ['a "red" one', "é\\"]}
         assert llm.chat("Pick.", structured_outputs=choice, max_tokens=20).text in choice["choice"]
 
@@ -382,6 +402,10 @@ class EngineContract:
         assert ids == [216, 33, 35, 28]
 
     def test_a_prompt_may_be_token_ids(self, llm):
+        if not self.shares_tokenizer:
+            with pytest.raises(sw.RequestError, match="does not share its tokenizer"):
+                llm._run(engine_of(llm).tokenize(COUNTING))
+            pytest.skip(f"{engine_of(llm).name} refuses to tokenize")
         ids = llm._run(engine_of(llm).tokenize(COUNTING))
         assert llm._run(engine_of(llm).detokenize(ids)) == COUNTING.encode()
         assert llm.complete(ids, start=" 13,", max_tokens=3, **GREEDY).text.startswith(" 13, 14")

@@ -21,7 +21,7 @@ UnknownParams: TypeAlias = Literal["refuse", "ignore", "forward"]
 #: The parameters that only a server acts on, and that so may be left to one of unknown kind.
 _FOR_THE_SERVER = (
     *Sampling.__annotations__,
-    *("ignore_eos", "stop_token_ids", "min_tokens", "cache_prompt", "chat_template_kwargs"),
+    *("ignore_eos", "stop_token_ids", "cache_prompt", "chat_template_kwargs"),
 )
 #: How many refused fields one error lists.
 _LISTED = 100

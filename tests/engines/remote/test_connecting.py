@@ -35,6 +35,7 @@ def closed_port():
         ("http://h/v1/chat/completions", "http://h/v1", "http://h"),
         ("http://[::1]:1/team/a", "http://[::1]:1/team/a/v1", "http://[::1]:1/team/a"),
         ("https://u:p@h/api/v1?x=1", "https://h/api/v1", "https://h/api"),
+        ("https://h/openai/deployments/d?api-version=1", *["https://h/openai/deployments/d"] * 2),
         ("https://h/v1beta/openai/", "https://h/v1beta/openai", "https://h/v1beta/openai"),
     ],
 )
@@ -168,6 +169,16 @@ def test_a_key_or_a_login_is_sent_with_every_request(upstream, connect):
         == "Basic " + base64.b64encode(b"me:p@ss").decode()
     )
     assert upstream.seen[-1].path == "/v1/chat/completions?api-version=1"
+
+
+@pytest.mark.parametrize(
+    ("key", "headers"), [(KEY, (KEY, None)), ("eyJ.a.b", (None, "Bearer eyJ.a.b"))]
+)
+def test_an_azure_deployment_gets_its_own_path_and_header(upstream, connect, key, headers):
+    path = "/openai/deployments/mine/chat/completions?api-version=2024-10-21"
+    assert connect(url=upstream.url + path, engine_key=key).chat("Hi").text == "ok"
+    seen = upstream.seen[-1]
+    assert (seen.path, (seen.headers["api-key"], seen.headers["Authorization"])) == (path, headers)
 
 
 @pytest.mark.parametrize("place", ["option", "login", "user", "query"])

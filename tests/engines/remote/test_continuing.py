@@ -211,3 +211,29 @@ def test_a_router_without_detokenize_is_sent_the_text_tokenized(upstream, connec
     llm = vllm(upstream, connect)
     del upstream.routes["/detokenize"]
     assert continued(upstream, llm, tokens(*[303] * 99)) == [1, *LAP.encode()]
+
+
+@pytest.mark.parametrize(
+    ("start", "sent"),
+    [("Well", "<think>\n\n</think>\n\nWell"), ("<think>\nHm", "<think>\nHm")],
+)
+@pytest.mark.parametrize("tokenizes_chats", [True, False])
+def test_sglang_is_continued_past_the_thinking_that_its_template_opens(
+    upstream, connect, start, sent, tokenizes_chats
+):
+    def tokenize(body):
+        if "messages" in body and not tokenizes_chats:
+            return Answer({"message": "prompt is required"}, 400)
+        text = "<bot><think>\n" if "messages" in body else body["prompt"]
+        return Answer({"tokens": [0] if text == "</think>" else [*text.encode()]})
+
+    upstream.routes["/tokenize"] = tokenize
+    upstream.routes["/detokenize"] = lambda body: Answer({"text": bytes(body["tokens"]).decode()})
+    llm = connect("sglang", opens_thinking=not tokenizes_chats)
+    reply = llm.chat("Hi", start=start, max_tokens=5)
+    assert (reply.reasoning, reply.text) == (("", "Wellok") if start == "Well" else ("Hmok", ""))
+    (body,) = upstream.bodies
+    if tokenizes_chats:
+        assert bytes(body["prompt"]).decode() == f"<bot>{sent}"
+    else:
+        assert "<think>\n" + body["messages"][-1]["content"] == sent

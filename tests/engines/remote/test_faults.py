@@ -1,5 +1,9 @@
 """A server that is down, slow, broken or refusing never yields a reply that looks whole."""
 
+import json
+import time
+from email.utils import formatdate
+
 import pytest
 
 import stopwhen as sw
@@ -32,6 +36,8 @@ def failure_of(llm, **params):
         pytest.param([{"object": "error", "message": "no", "code": 503}, DONE], id="a flat error"),
         pytest.param([b'error: {"message": "no", "code": 500}\n\n', DONE], id="an error field"),
         pytest.param([text("", "abort"), DONE], id="an abort"),
+        pytest.param([text("", "stop", error={"message": "no"}), DONE], id="an error in a choice"),
+        pytest.param([text("", "stop") | {"x_groq": {"error": "over"}}, DONE], id="Groq's error"),
         pytest.param([b"data: <html>\n\n", *says()], id="not JSON"),
         pytest.param([b"data: \xff\n\n", *says()], id="not UTF-8"),
         pytest.param([b"data: [1]\n\n", *says()], id="not an object"),
@@ -62,6 +68,13 @@ def test_a_finished_reply_is_whole_even_if_its_usage_is_lost(upstream, connect, 
     upstream.script = [[text("One"), text("", "length"), *ending]]
     reply = connect(engine_timeout=0.5).chat("Hi")
     assert (reply.text, reply.finish_reason) == ("One", "length")
+
+
+@pytest.mark.parametrize("ending", [[DIE], [], [DONE]])
+def test_text_after_the_finish_reason_is_whole_only_if_the_stream_is(upstream, connect, ending):
+    upstream.script = [[text("One", "stop"), text(" two"), *ending]]
+    (reply,) = connect().chat(["Hi"])
+    assert (reply.text, reply.error is None) == ("One two", ending == [DONE])
 
 
 @pytest.mark.parametrize(("answer", "kept"), [(HANG, ""), ([HANG], ""), ([text("a"), HANG], "a")])
@@ -104,11 +117,50 @@ def test_a_refusal_passes_through(upstream, connect, status):
 
 
 @pytest.mark.parametrize(
-    "body", ["why", {"error": "why"}, {"detail": "why"}, {"object": "error", "message": "why"}]
+    ("body", "said"),
+    [
+        ("why", "why"),
+        ({"error": "why"}, "why"),
+        ({"detail": "why"}, "why"),
+        ({"object": "error", "message": "why"}, "why"),
+        ([{"error": {"code": 400, "message": "why"}}], "why"),
+        ({"success": False, "errors": [{"code": 7, "message": "why"}]}, "why"),
+        (
+            {"detail": [{"loc": ["a", 0], "msg": "why"}, {"loc": ["b"], "msg": "no"}]},
+            "a.0: why; b: no",
+        ),
+        ({"message": {"detail": [{"loc": ["a"], "msg": "why"}]}}, "a: why"),
+        ({"error": {"message": "Failed", "metadata": {"raw": "why"}}}, "Failed: why"),
+        ({"error": {"message": "Failed", "metadata": {"raw": '{"error": "why"}'}}}, "Failed: why"),
+        ({"reason": None}, json.dumps({"reason": None})),
+    ],
 )
-def test_a_refusal_is_read_in_any_shape(upstream, connect, body):
+def test_a_refusal_is_read_in_any_shape(upstream, connect, body, said):
     upstream.script = [Answer(body, 400)]
-    assert failure_of(connect()).message.endswith("refused the request: why")
+    assert failure_of(connect()).message.endswith(f"refused the request: {said}")
+
+
+@pytest.mark.parametrize(
+    ("headers", "seconds"),
+    [
+        ({"Retry-After": "20"}, 20),
+        ({"retry-after-ms": "1500"}, 1.5),
+        ({"Retry-After": "Wed, 21 Oct 2015 07:28:00 GMT"}, 0),
+        ({"Retry-After": "nan"}, None),
+        ({"Retry-After": "soon"}, None),
+        ({}, None),
+    ],
+)
+def test_the_time_to_wait_is_passed_on(upstream, connect, headers, seconds):
+    upstream.script = [Answer({"error": "slow down"}, 429, headers)]
+    assert failure_of(connect()).retry_after == seconds
+
+
+def test_a_client_is_told_how_long_the_server_said_to_wait(upstream, gateway):
+    later = formatdate(time.time() + 3600, usegmt=True)
+    upstream.script = [Answer({"error": "slow down"}, 429, {"Retry-After": later})]
+    response = gateway().post("/v1/completions", json={"prompt": "Hi"})
+    assert response.status_code == 429 and 3000 < int(response.headers["Retry-After"]) <= 3600
 
 
 def test_a_refusal_that_opens_a_stream_is_raised_before_ours_begins(upstream, connect):

@@ -64,6 +64,12 @@ def test_rules_and_unset_values_stay_on_this_side(upstream, connect, dialect):
             {"tools": TOOLS[1:], "tool_choice": "required"},
         ),
         ("trtllm-serve", {"grammar": GBNF}, {"response_format": {"type": "ebnf", "ebnf": GBNF}}),
+        (
+            "trtllm-serve",
+            {"response_format": STRICT},
+            {"response_format": {"type": "json", "schema": CITY}},
+        ),
+        ("vllm", {"tools": TOOLS}, {"tools": TOOLS, "tool_choice": None}),
         ("trtllm-serve", {"top_k": -1, "tools": TOOLS}, {"top_k": 0, "tool_choice": "auto"}),
         ("sglang", {"grammar": GBNF, "top_k": 0}, {"ebnf": GBNF, "top_k": -1}),
         (
@@ -82,6 +88,7 @@ def test_rules_and_unset_values_stay_on_this_side(upstream, connect, dialect):
     ],
 )
 def test_a_parameter_is_spelt_as_the_server_spells_it(upstream, connect, dialect, params, fields):
+    upstream.script = [says("{", finish="length")]
     connect(dialect).chat("Hi", **params)
     assert {name: upstream.bodies[0].get(name) for name in fields} == fields
 
@@ -113,6 +120,48 @@ def test_a_final_assistant_message_is_answered_only_where_it_can_be(upstream, co
     assert upstream.bodies[0]["messages"] == messages
     with pytest.raises(sw.RequestError, match="llama-server cannot answer a final assistant"):
         connect("llama-server").chat(messages, continue_final_message=False)
+
+
+def test_a_final_assistant_message_goes_as_it_is_to_an_unknown_server(upstream, connect):
+    messages = [QUESTION, {"role": "assistant", "content": "Hel", "prefix": True}]
+    llm = connect()
+    assert (llm.chat(messages).text, upstream.bodies[0]["messages"]) == ("ok", messages)
+    with pytest.raises(sw.RequestError, match="does not support"):
+        llm.chat(messages, continue_final_message=True)
+
+
+def test_many_tools_and_half_a_character_in_their_output_are_served(upstream, connect):
+    tools = [{"type": "function", "function": {"name": f"tool_{n}"}} for n in range(300)]
+    output = {"role": "tool", "tool_call_id": "a", "content": "cut \ud83d"}
+    connect().chat([QUESTION, output], tools=tools)
+    assert upstream.bodies[0]["tools"] == tools
+    assert upstream.bodies[0]["messages"][1]["content"] == "cut \ufffd"
+
+
+@pytest.mark.parametrize(
+    ("dialect", "route", "more", "field"),
+    [
+        ("vllm", "complete", {}, "include_stop_str_in_output"),
+        ("trtllm-serve", "complete", {}, "include_stop_str_in_output"),
+        ("sglang", "complete", {}, "no_stop_trim"),
+        ("openai", "complete", {}, None),
+        ("vllm", "chat", {}, None),
+        ("vllm", "complete", {"min_tokens": 1}, None),
+        ("vllm", "complete", {"stop_regex": "END.*!"}, None),
+    ],
+)
+def test_a_stop_is_sent_on_only_where_the_result_is_the_same(
+    upstream, connect, dialect, route, more, field
+):
+    def reply(body):
+        if "stop" not in body:
+            return says("a", "END", "b")
+        return [text("a"), text("END" if body[field] else "", "stop", stop_reason="END"), DONE]
+
+    upstream.script = [reply]
+    reply = getattr(connect(dialect), route)("Hi", stop="END", max_tokens=9, **more)
+    assert (reply.text, reply.stopped_by.match) == ("a", "END")
+    assert upstream.bodies[0].get("stop") == (field and ["END"])
 
 
 # Length
@@ -163,8 +212,11 @@ def test_a_length_that_the_client_chose_is_not_halved(upstream, connect):
 def test_max_tokens_is_renamed_for_a_model_that_insists(upstream, connect):
     insisting = refusal(400, "Use 'max_completion_tokens' instead.", code="unsupported_parameter")
     upstream.script = [lambda body: insisting if "max_tokens" in body else says("a")]
-    assert connect().chat("Hi", max_tokens=5).text == "a"
-    assert upstream.bodies[-1]["max_completion_tokens"] == 5
+    llm = connect()
+    assert [llm.chat("Hi", max_tokens=5).text for _ in range(2)] == ["a", "a"]
+    assert [body.get("max_completion_tokens") for body in upstream.bodies] == [None, 5, 5]
+    llm.chat("Hi", max_tokens=5, model="another")
+    assert upstream.bodies[3]["max_tokens"] == 5
 
 
 def test_no_tokens_at_all_still_counts_the_prompt(upstream, connect):

@@ -1,9 +1,11 @@
 """What servers send, in each of their manners, as replies."""
 
+import math
+
 import pytest
 
 import stopwhen as sw
-from stopwhen.engines.remote.events import EventParser
+from stopwhen.engines.remote.events import EventParser, LineParser
 from tests.engines.remote.upstream import DONE, HANG, Answer, delta, says, text, usage
 
 TOOLS = [{"type": "function", "function": {"name": "find", "parameters": {"type": "object"}}}]
@@ -27,6 +29,95 @@ def test_events_are_the_same_however_the_bytes_are_cut(newline):
         parser = EventParser()
         found = [event for block in blocks for event in parser.feed(block)]
         assert [found[0], b"".join(found[1].split()), *found[2:]] == expected
+
+
+def test_lines_are_the_same_however_the_bytes_are_cut():
+    data = b'{"a": 1}\n\n{"b": 2}\n{"unfinished'
+    for at in range(len(data)):
+        parser = LineParser()
+        assert parser.feed(data[:at]) + parser.feed(data[at:]) == [b'{"a": 1}', b'{"b": 2}']
+
+
+@pytest.mark.parametrize(
+    ("last", "expected"),
+    [
+        ({"usage": usage(-1, -1, prompt_tokens_details={"cached_tokens": -1})}, sw.Usage(0, 1)),
+        ({"x_groq": {"usage": usage(7, 2)}}, sw.Usage(7, 2)),
+        (
+            {"choices": [{"delta": {}, "finish_reason": "stop", "usage": usage(7, 2)}]},
+            sw.Usage(7, 2),
+        ),
+        (
+            {"usage": usage(7, 90, completion_tokens_details={"reasoning_tokens": 88})},
+            sw.Usage(7, 90, 0, 88),
+        ),
+    ],
+)
+def test_usage_is_read_wherever_a_server_puts_it(upstream, connect, last, expected):
+    upstream.script = [[text("a"), text("", "stop") | last, DONE]]
+    assert connect().chat("Hi").usage == expected
+
+
+@pytest.mark.parametrize("value", [math.nan, -math.inf])
+def test_a_logprob_that_json_cannot_hold_is_openais_lowest(upstream, connect, value):
+    top = [{"token": "b", "logprob": None}, {"token": "c", "logprob": -1.0}]
+    entry = {"token": "a", "logprob": value, "top_logprobs": top}
+    upstream.script = [[text("a", "stop", logprobs={"content": [entry]}), DONE]]
+    (score,) = connect().chat("Hi", top_logprobs=2).choices[0].logprobs
+    assert [each.logprob for each in (score, *score.top)] == [-9999, -1, -9999]
+
+
+def test_sglangs_end_token_is_not_listed(upstream, connect):
+    upstream.script = [[text("a", "stop", logprobs=scored("a", "<eos>"), matched_stop=2), DONE]]
+    reply = connect("sglang").complete("p", logprobs=True, max_tokens=9)
+    assert [each.token for each in reply.choices[0].logprobs] == ["a"]
+
+
+def test_content_in_parts_is_thinking_and_text(upstream, connect):
+    thinking = {"type": "thinking", "thinking": [{"type": "text", "text": "Hm."}]}
+    parts = [delta(content=[thinking]), delta("stop", content=[{"type": "text", "text": "Yes."}])]
+    upstream.script = [[*parts, DONE]]
+    reply = connect().chat("Hi")
+    assert (reply.reasoning, reply.text) == ("Hm.", "Yes.")
+
+
+@pytest.mark.parametrize(
+    "entries",
+    [
+        pytest.param([(0, "a", "f", "{}"), (0, "b", "g", "{}")], id="one index for all"),
+        pytest.param([(None, "", "f", "{}"), (None, "", "g", "{}")], id="no index or id"),
+        pytest.param([(1, "a", "f", {}), (2, "b", "g", {})], id="objects, counted from 1"),
+        pytest.param([(0, "a", "f", "{"), (0, "a", "f", "}"), (1, "b", "g", "{}")], id="repeated"),
+        pytest.param(
+            [(0, "a", "f", "{"), (1, "b", "g", "{}"), (0, "c", "", "}")], id="interleaved"
+        ),
+    ],
+)
+def test_two_calls_are_two_however_a_server_labels_them(upstream, connect, entries):
+    chunks = [
+        delta(tool_calls=[{"index": at, "id": label, "function": {"name": n, "arguments": a}}])
+        for at, label, n, a in entries
+    ]
+    upstream.script = [[*chunks, delta("stop"), DONE]]
+    reply = connect().chat("Hi", tools=TOOLS)
+    assert [(call.name, call.arguments) for call in reply.tool_calls] == [("f", "{}"), ("g", "{}")]
+    assert len({call.id for call in reply.tool_calls} - {""}) == 2
+    assert reply.finish_reason == "tool_calls"
+
+
+@pytest.mark.parametrize(
+    ("pieces", "params", "expected"),
+    [
+        (["I should\n\nadd.", "</think>", "Four."], {}, ("I should\n\nadd.", "Four.")),
+        (["<think>", "Add.", "</think>", "Four."], {}, ("Add.", "Four.")),
+        (["Four."], {"reasoning_effort": "none"}, ("", "Four.")),
+        (["4"], {"json_schema": {"type": "integer"}}, ("", "4")),
+    ],
+)
+def test_replies_may_be_said_to_open_in_thinking(upstream, connect, pieces, params, expected):
+    upstream.script = [says(*pieces)]
+    reply = connect(opens_thinking=True).chat("Hi", stop="\n\n", **params)
+    assert (reply.reasoning, reply.text) == expected
 
 
 def test_usage_is_the_servers_own_at_the_end(upstream, connect):
@@ -96,8 +187,9 @@ def test_tool_calls_pass_through_untouched_by_stops(upstream, connect, indexed):
     assert (reply.finish_reason, upstream.bodies[0]["tools"]) == ("tool_calls", TOOLS)
 
 
-def test_a_filtered_reply_says_so(upstream, connect):
-    upstream.script = [[{"choices": []}, *says("a", finish="content_filter")]]
+@pytest.mark.parametrize("reason", ["content_filter", "content_filter: RECITATION", "SAFETY"])
+def test_a_filtered_reply_says_so(upstream, connect, reason):
+    upstream.script = [[{"choices": []}, *says("a", finish=reason)]]
     assert connect().chat("Hi").finish_reason == "content_filter"
 
 

@@ -7,9 +7,10 @@ import json
 import re
 
 import jsonschema
+import pytest
 
 import stopwhen as sw
-from tests.engines.contract import CITY, GREEDY
+from tests.engines.contract import CITY, GREEDY, engine_of, needs_grammars
 from tests.upstream import llama_cpp_source
 
 QUESTION = "Which city is the capital of France?"
@@ -43,7 +44,8 @@ class ThinkingContract:
 
     def test_a_budget_closes_the_thinking_and_the_answer_fits_its_regex(self, thinker):
         params = {"thinking_budget": 4, "structured_outputs": {"regex": "It is [A-Z][a-z]{2,6}"}}
-        reply = thinker.chat(QUESTION, start=START, max_tokens=40, **params, **GREEDY)
+        with needs_grammars(thinker):
+            reply = thinker.chat(QUESTION, start=START, max_tokens=40, **params, **GREEDY)
         assert re.fullmatch("It is [A-Z][a-z]{2,6}", reply.text)
 
     def test_a_loop_in_the_thinking_is_left_for_an_answer(self, thinker):
@@ -58,6 +60,10 @@ class ThinkingContract:
             "tools": [{"type": "function", "function": function}],
             "tool_choice": {"type": "function", "function": {"name": "visit"}},
         }
+        if "tool_choice" not in engine_of(thinker).supports:
+            with pytest.raises(sw.RequestError, match="tool_choice"):
+                thinker.chat(QUESTION, **params)
+            del params["tool_choice"]
         messages = []
         for city in ("Rome", "Oslo", "Bern"):  # The model knows nothing of tools, so it is shown.
             call = sw.ToolCall(city, "visit", json.dumps({"city": city, "large": True}))

@@ -3,6 +3,7 @@
 import json
 import select
 import threading
+import time
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -21,12 +22,21 @@ class Answer:
     headers: dict = field(default_factory=dict)
 
 
+class Lines(list):
+    """A stream of JSON lines, as Ollama's own API sends."""
+
+
 @dataclass
 class Seen:
     path: str
     headers: object
     body: object
     port: int
+
+    @property
+    def generates(self):
+        is_ollamas = self.path in ("/api/chat", "/api/generate") and "stream" not in self.body
+        return "completions" in self.path or is_ollamas
 
 
 def text(piece, finish=None, *, usage=None, **more):
@@ -56,9 +66,12 @@ class Upstream(ThreadingHTTPServer):
     Attributes:
         routes: The answers of everything that does not generate.
         script: The answers to the next generating requests, the last of which repeats. Each is an
-            `Answer`, a list of chunks and bytes to stream, or a function from the body to one.
+            `Answer`, a list of chunks, bytes and pauses in seconds, or a function from the body to
+            one.
         hung_up: Is set when a client leaves a stream that hangs.
     """
+
+    request_queue_size = 128
 
     def __init__(self, port=0):
         super().__init__(("127.0.0.1", port), _Handler)
@@ -74,11 +87,11 @@ class Upstream(ThreadingHTTPServer):
 
     @property
     def bodies(self):
-        return [each.body for each in self.seen if "completions" in each.path]
+        return [each.body for each in self.seen if each.generates]
 
     def answer(self, seen):
         self.seen.append(seen)
-        if "completions" in seen.path:
+        if seen.generates:
             answer = self.script.pop(0) if len(self.script) > 1 else self.script[0]
         else:
             answer = self.routes.get(seen.path.partition("?")[0], Answer("no such route", 404))
@@ -132,12 +145,18 @@ class _Handler(BaseHTTPRequestHandler):
         self.wfile.write(data)
 
     def _stream(self, events):
-        self._begin(200, {"Content-Type": "text/event-stream", "Transfer-Encoding": "chunked"})
+        kind, form = "text/event-stream", "data: {}\n\n"
+        if isinstance(events, Lines):
+            kind, form = "application/x-ndjson", "{}\n"
+        self._begin(200, {"Content-Type": kind, "Transfer-Encoding": "chunked"})
         for event in events:
             if event in (DIE, HANG):
                 self._fail(event)
                 return
-            data = event if isinstance(event, bytes) else f"data: {json.dumps(event)}\n\n".encode()
+            if isinstance(event, float):
+                time.sleep(event)
+                continue
+            data = event if isinstance(event, bytes) else form.format(json.dumps(event)).encode()
             self.wfile.write(b"%x\r\n%b\r\n" % (len(data), data))
         self.wfile.write(b"0\r\n\r\n")
 

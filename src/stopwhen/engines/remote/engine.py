@@ -25,6 +25,7 @@ from stopwhen.engines.remote.length import MaxTokens
 from stopwhen.engines.remote.logprobs import read_logprobs
 from stopwhen.engines.remote.payload import Payload, payload_of
 from stopwhen.engines.remote.server import GATEWAY_MARK, PROBE_SECONDS, Server, identify, model_list
+from stopwhen.engines.remote.shapes import checked, has_schema
 from stopwhen.engines.remote.steps import ChunkReader
 from stopwhen.engines.remote.thinking import open_thinking, refuse_unless_closable
 from stopwhen.errors import RequestError, StopwhenError
@@ -84,7 +85,11 @@ class RemoteEngine(Engine):
             async with aclosing(rest), aclosing(_chain(first, rest)) as steps:
                 await open_thinking(server, request, first, rest)
                 await refuse_unless_closable(server, request, first, rest)
-                yield steps
+                if has_schema(request):
+                    async with aclosing(checked(steps, request, self._client.faults)) as passed:
+                        yield passed
+                else:
+                    yield steps
         except StopwhenError as error:
             if error.status == 404:  # It may have been started again, with another model.
                 self._server = None

@@ -125,6 +125,8 @@ def _content(content: str | Sequence[Any]) -> Json:
                 texts.append(text)
             case {"image_url": {"url": str(url)} | str(url)} if url.startswith("data:"):
                 files.append(url.split(";base64,", 1)[1])
+            case {"input_audio": {"data": str(data)}}:
+                files.append(data)
             case _:
-                files.append(part["input_audio"]["data"])
+                raise ValueError
     return {"content": "\n\n".join(texts), "images": files or None}

@@ -69,6 +69,7 @@ class ChunkReader:
                 raise self._faults.reported(chunk)
             return self._steps(chunk)
         except StopwhenError:
+            self.finish = finish
             raise
         except (ValueError, TypeError, LookupError, AttributeError, OverflowError):
             self.finish = finish  # The reply does not end with a chunk whose text is lost.

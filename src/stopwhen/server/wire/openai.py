@@ -45,7 +45,7 @@ class OpenAiWire(Wire):
         """The fields of a choice that differ between the routes."""
 
     def whole(self, chunks: Sequence[Chunk], usage: Usage) -> Json:
-        choices, beside = join(chunks), {}
+        choices, beside = join(chunks), Json()
         for choice in reversed(choices):
             beside |= self._beside(choice)
         return {
