@@ -27,6 +27,11 @@ class Detokenizer:
         self._hidden = hidden
         self._utf8 = codecs.getincrementaldecoder("utf-8")(errors="replace")
 
+    @property
+    def mid_character(self) -> bool:
+        """Whether the last token ended inside a character."""
+        return bool(self._utf8.getstate()[0])
+
     def feed(self, token: int, skip: int = 0) -> str:
         """Return the text that a token adds, past the `skip` bytes that token healing took back."""
         # An engine's vocabulary is padded past the tokenizer's, and a padding token can be sampled.

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import io
+from bisect import bisect_right
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
@@ -42,27 +43,39 @@ class _Entry:
     ids: Sequence[int]
     logprobs: Sequence[Logprob]
     whole: bool = True
+    mid_character: bool = False
 
 
 class Transcript:
     """Everything that a choice has written and kept. Offsets count its characters, markup included.
 
+    Args:
+        keeps_boundaries: Whether to note where each text begins, even if it has no ids.
+
     Attributes:
         length: How many characters it has.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, *, keeps_boundaries: bool = False) -> None:
         self.length = 0
+        self._keeps_boundaries = keeps_boundaries
         self._text = io.StringIO(newline="")
         self._entries: list[_Entry] = []
         self._taken = 0
+        self._space: int | None = None  # The offset of a space that `drop_cut_token` has left.
 
     @property
     def text(self) -> str:
         return self._text.getvalue()
 
-    def append(self, text: str, ids: Sequence[int] = (), logprobs: Sequence[Logprob] = ()) -> None:
-        """Add text, with the tokens that spell it if the model wrote it."""
+    def append(
+        self,
+        text: str,
+        ids: Sequence[int] = (),
+        logprobs: Sequence[Logprob] = (),
+        mid_character: bool = False,
+    ) -> None:
+        """Add text, with the tokens that spell it if they are known."""
         start = self.length
         self.length += self._text.write(text)
         if len(logprobs) > 1 and sum(len(each.bytes) for each in logprobs) == len(text.encode()):
@@ -71,23 +84,55 @@ class Transcript:
             for index, logprob in enumerate(logprobs):
                 spelt += logprob.bytes
                 end = first + len(spelt.decode(errors="ignore"))
-                self._entries.append(_Entry(start, end, ids[index : index + 1], [logprob]))
+                split = end - first < len(spelt.decode(errors="replace"))
+                self._add(_Entry(start, end, ids[index : index + 1], [logprob], True, split))
                 start = end
-        elif ids or logprobs:
-            self._entries.append(_Entry(start, self.length, ids, logprobs))
+        elif ids or logprobs or (text and self._keeps_boundaries):
+            self._add(_Entry(start, self.length, ids, logprobs, True, mid_character))
+
+    def _add(self, entry: _Entry) -> None:
+        if self._space is not None:
+            # Token healing has the model write that space again, as the beginning of this token.
+            if self._space == entry.start - 1:
+                entry.start -= 1
+                entry.logprobs = [
+                    *(_with_space(each) for each in entry.logprobs[:1]),
+                    *entry.logprobs[1:],
+                ]
+            self._space = None
+        self._entries.append(entry)
 
     def truncate(self, offset: int) -> None:
         """Forget what follows `offset`. A token that spans it is kept, for its first part."""
         self.length = self._text.seek(offset)
         self._text.truncate()
         entries = self._entries
-        while len(entries) > self._taken and entries[-1].start >= offset:
+        while entries and entries[-1].start >= offset:
             entries.pop()
+        self._taken = min(self._taken, len(entries))
         if entries and (last := entries[-1]).end > offset:
             if len(last.logprobs) == 1 and len(last.logprobs[0].token) == last.end - last.start:
                 kept = last.logprobs[0].token[: offset - last.start]
                 last.logprobs = [replace(last.logprobs[0], token=kept, bytes=kept.encode())]
             last.end, last.whole = offset, False
+
+    def drop_cut_token(self, *, heals: bool = False) -> str:
+        """Take out the token that `truncate` has just cut, and return what was left of its text.
+
+        Args:
+            heals: Whether a space that is all that was left stays, for the next token to spell.
+        """
+        entries = self._entries
+        if len(entries) == self._taken or entries[-1].whole or entries[-1].end < self.length:
+            return ""
+        start = self.boundary(entries[-1].start)
+        rest = self.text[start:]
+        self.truncate(start)
+        if not (heals and rest == " "):
+            return rest
+        self._space = start
+        self.length += self._text.write(rest)
+        return ""
 
     def take(self, offset: int | None = None) -> tuple[list[int], list[Logprob]]:
         """Hand over, once, the tokens that end by `offset`, or all of them.
@@ -109,11 +154,17 @@ class Transcript:
         self._taken = index
         return ids, logprobs
 
-    def boundary(self, offset: int) -> int:
-        """After `take(offset)`: where the token that spans `offset` begins, or else `offset`."""
-        if self._taken == len(self._entries):
-            return offset
-        return min(offset, self._entries[self._taken].start)
+    def boundary(self, offset: int, back: int = 0) -> int:
+        """Where the token that spans `offset` begins, or else `offset`; or `back` tokens before.
+
+        It is between two characters' tokens, and not in tokens that have been taken.
+        """
+        entries, first = self._entries, self._taken
+        spanning = bisect_right(entries, offset, first, key=lambda entry: entry.end)
+        index = max(first, spanning - back)
+        while index > first and entries[index - 1].mid_character:
+            index -= 1
+        return min(offset, entries[index].start) if index < len(entries) else offset
 
     def spans(self) -> list[TokenSpan]:
         """Each unbroken run of whole tokens, from which a model can go on exactly where it was."""
@@ -131,3 +182,7 @@ class Transcript:
             for run in runs
             if run
         ]
+
+
+def _with_space(logprob: Logprob) -> Logprob:
+    return replace(logprob, token=" " + logprob.token, bytes=b" " + logprob.bytes)

@@ -81,6 +81,8 @@ class Splitter:
             "reasoning": self._before_reasoning,
             "answer": self._opening if frame.openers else self._answer,
         }[place]
+        #: The state in which the answer's first text is read.
+        self._lead_in = self._answer if place == "reasoning" else self._state
 
     @property
     def held(self) -> str:
@@ -152,6 +154,7 @@ class Splitter:
         self._state = self._answer
         if led_into and not constrained:
             self._state, self._prose, self._has_answer = self._after_thinking, Prose(), False
+        self._lead_in = self._state
         if constrained:
             self._look_for(None, "")
 
@@ -164,11 +167,18 @@ class Splitter:
         self._held, self._place, self._parser = "", "answer", None
         self._state = self._call_or_answer if or_answer else self._calls
 
-    def forget_held(self) -> None:
-        """Read on in the same part, after the reply has gone back."""
-        self._held = ""
-        if self._state in (self._doubtful_call, self._doubtful_closer):
+    def go_back(self, part: Part, text: str) -> None:
+        """Forget what is held, and read on as if this text were all that a part had so far."""
+        thinks = part == "reasoning"
+        self._held, self._place = "", "reasoning" if thinks else "answer"
+        self._closer_tokens.clear()
+        self._closed_early |= self._split_by_server and not thinks
+        self._last, self._prose, self._has_answer = "", Prose(), self._has_answer and thinks
+        if text:
+            self._note("reasoning" if thinks else "answer", text)
             self._resume()
+        else:
+            self._state = self._before_reasoning if thinks else self._lead_in
 
     def _plain_kind(self, text: str) -> Kind | None:
         """The kind of a text that only goes on with its part, as nearly every token does."""
@@ -253,6 +263,7 @@ class Splitter:
 
     def _before_answer(self) -> bool:
         """Drop blank lines, but not the indentation of the first real one."""
+        self._lead_in = self._before_answer
         space = len(self._held) - len(self._held.lstrip())
         if space == len(self._held) and not self._ending and space <= MAX_HELD_SPACE:
             return False

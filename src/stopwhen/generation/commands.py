@@ -1,37 +1,35 @@
 """What a choice's state machine asks of its driver.
 
 Each command ends the engine's present request. Unless it is `Stop`, the driver then makes another,
-which continues the transcript.
+which continues the transcript. `Spell` is only a question.
 """
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
 
-from stopwhen.engines.protocol import FinishReason
+from stopwhen.generation.replies import Chunk
 from stopwhen.grammar import Grammar
+from stopwhen.rules.watching.queries import Query
 
 
 @dataclass(frozen=True)
 class Stop:
     """The reply is over."""
 
-    reason: FinishReason
-
 
 @dataclass(frozen=True)
 class GoBack:
-    """The end of the transcript is discarded, and the model is to steer away from `avoid`."""
+    """The end of the transcript is discarded, and the model is to steer away from a loop in it."""
 
-    avoid: str = ""
+    loop: str = ""
 
 
 @dataclass(frozen=True)
 class Insert:
-    """This text is added to the transcript on the model's behalf."""
-
-    text: str
+    """Text is added to the transcript on the model's behalf."""
 
 
 @dataclass(frozen=True)
@@ -42,4 +40,18 @@ class Constrain:
     start: int | None = None
 
 
+@dataclass
+class Spell:
+    """Asks for the tokens of a text, which the driver fills in if the engine knows them.
+
+    Attributes:
+        inserted: The end of the text that is new to the reply, and so counts as prompt.
+    """
+
+    text: str
+    inserted: str
+    tokens: Sequence[tuple[int, bytes]] = ()
+
+
 Command: TypeAlias = Stop | GoBack | Insert | Constrain
+Event: TypeAlias = Chunk | Query | Spell | Command

@@ -5,18 +5,23 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import time
+from bisect import bisect
 from collections.abc import Awaitable, Iterable
 from dataclasses import replace
+from itertools import accumulate
 
+from stopwhen.engines.control_tokens import disarmed
 from stopwhen.engines.extras import Extras, join_extras
 from stopwhen.engines.lease import Lease
 from stopwhen.engines.protocol import Engine, PromptInfo, Request, Step
 from stopwhen.errors import EngineError, RequestError
-from stopwhen.generation.chunk_queue import ChunkQueue
-from stopwhen.generation.commands import Constrain, GoBack
-from stopwhen.generation.machine import ChoiceMachine, Event, Phase
+from stopwhen.generation.chunk_queue import ChunkSink
+from stopwhen.generation.commands import Constrain, Event, GoBack, Spell
+from stopwhen.generation.machine import ChoiceMachine, Phase
 from stopwhen.generation.plan import Plan
 from stopwhen.generation.replies import Chunk, Usage
+from stopwhen.generation.resampling import Resampler
+from stopwhen.generation.screen import Screen
 from stopwhen.generation.support import needs_engine_echo
 from stopwhen.rules.watching.queries import Query
 
@@ -37,7 +42,7 @@ class Driver:
     """
 
     def __init__(
-        self, engine: Engine, plan: Plan, index: int, queue: ChunkQueue, lease: Lease | None = None
+        self, engine: Engine, plan: Plan, index: int, queue: ChunkSink, lease: Lease | None = None
     ) -> None:
         self.inserted = 0
         self._lease = lease
@@ -54,6 +59,8 @@ class Driver:
         self._echoed: int | None = None if plan.echo else 0
         self._extras: list[Extras] = []  # Those that wait for a chunk.
         self._hidden_thought = 0
+        self._screen = Screen(plan.always) if plan.always else None
+        self._gives_alternatives = "top_logprobs" in engine.supports
 
     async def run(self, arrived: float) -> None:
         """Send every chunk of the choice. `arrived` is the moment that `max_time` counts from."""
@@ -85,15 +92,23 @@ class Driver:
 
     async def _continue(self) -> None:
         """Make one request to the engine, and read it until a command ends it."""
-        machine, request = self.machine, self._request()
+        machine, request, resampler = self.machine, self._request(), None
+        if request.ruled_out and not self._engine.embedded:
+            resampler = Resampler(self._engine, request, scores=self._gives_alternatives)
+            request = resampler.request
         self._requests += 1
         try:
             steps = await self._open_request.enter_async_context(self._engine.generate(request))
         except RequestError as error:
-            if machine.retrying or (machine.generated and error.code == "context_length_exceeded"):
+            if resampler and resampler.scores:  # Some servers give none beside tools.
+                self._gives_alternatives = False
+            elif machine.retrying or (
+                machine.generated and error.code == "context_length_exceeded"
+            ):
                 await self._carry_out(machine.cut_short())
-                return
-            raise
+            else:
+                raise
+            return
         self._queue.accept(self._index)
         async for step in steps:
             if extras := step.extras:
@@ -101,7 +116,10 @@ class Driver:
                 self._extras.append(extras.without_text() if self._plan.always else extras)
             if step.prompt_info or self._echoed is None:
                 self._note_prompt(step)
-            if await self._carry_out(machine.receive(step)):
+            if resampler:
+                step = await resampler.review(step)
+                self._gives_alternatives = resampler.scores
+            if await self._carry_out(machine.receive(step)) or (resampler and resampler.has_left):
                 return
         raise EngineError(f"{self._engine.name} ended the reply without saying why", status=502)
 
@@ -114,19 +132,30 @@ class Driver:
                     await back_pressure
             elif isinstance(event, Query):
                 await event.run_async()
+            elif isinstance(event, Spell):
+                await self._spell(event)
             else:
                 commanded = True
                 await self._open_request.aclose()
                 if isinstance(event, Constrain):
                     self._constraint = event
-                elif isinstance(event, GoBack) and event.avoid:
-                    self._avoid.append(event.avoid)
+                elif isinstance(event, GoBack) and event.loop:
+                    self._avoid.append(event.loop)
         return commanded
+
+    async def _spell(self, asked: Spell) -> None:
+        engine = self._engine
+        with contextlib.suppress(RequestError):  # The engine may not share its tokenizer.
+            asked.tokens = await engine.spell(asked.text)
+            if asked.inserted:
+                self.inserted += len(asked.tokens or await engine.tokenize(asked.inserted))
 
     def _send(self, chunk: Chunk) -> Awaitable[object] | None:
         """Queue a chunk, and return what to wait for if the client has fallen behind."""
         if self._extras:
             chunk.extras, self._extras = join_extras(self._extras), []
+        if self._screen and chunk.logprobs:
+            chunk.logprobs = self._screen.filter(chunk.logprobs)
         return self._queue.put(chunk)
 
     def _request(self) -> Request:
@@ -140,11 +169,16 @@ class Driver:
             params["seed"] += self._index % params.get("n", 1) + self._requests * _SEED_STRIDE
         if plan.renders and machine.phase is not Phase.ANSWER:
             params.pop("stop_token_ids", None)  # Like any stop, they are for the answer.
+        if self._requests:  # What is asked of the cache is only what this choice has put there.
+            params.pop("cache_prompt", None)
+        prefix = transcript.text
+        if not self._engine.embedded:
+            prefix = disarmed(prefix, machine.editor.inserted, plan.markers)
         starts = (self._constraint.start, machine.answer_start, transcript.length)
         return Request(
             plan.prompt,
             params,
-            prefix=transcript.text,
+            prefix=prefix,
             generated=transcript.spans(),
             grammar=self._constraint.grammar,
             grammar_from=next(start for start in starts if start is not None),
@@ -152,6 +186,7 @@ class Driver:
             echo=not self._requests and needs_engine_echo(params, plan.prompt),
             named=plan.named,
             avoid=tuple(self._avoid),
+            ruled_out=machine.editor.backtracker.ruled_out(),
             lease=self._lease,
         )
 
@@ -165,6 +200,10 @@ class Driver:
         if self._echoed is None:
             prompt, info = self._plan.prompt, self._prompt_info or PromptInfo(0)
             text = prompt if isinstance(prompt, str) else info.text or ""
+            logprobs = info.logprobs
+            if self._screen and (shown := self._screen.cut(text)) != text:
+                ends = accumulate(len(each.bytes) for each in logprobs)
+                text, logprobs = shown, logprobs[: bisect(list(ends), len(shown.encode()))]
             self._echoed = len(text)
-            self._send(Chunk(self._index, text, logprobs=info.logprobs))
+            self._send(Chunk(self._index, text, logprobs=logprobs))
         return self._echoed

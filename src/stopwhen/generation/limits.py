@@ -8,3 +8,13 @@ MAX_RATE_LIMIT_SECONDS = 300
 
 #: Different rules in JSON form that a batch keeps compiled, for the rows that bring their own.
 MAX_CACHED_ROW_RULES = 64
+
+#: Tokens ahead of a match that stay unsent while a retry might have to go back into them.
+MAX_BACKTRACK_TOKENS = 32
+
+#: Times that a model may be left no way but to write the same fault again. Each time it goes
+#: twice as far back, and after the last the reply ends.
+MAX_DEAD_ENDS = 7
+
+#: Tokens by which the thinking may pass its budget, while an operator's rule holds text back.
+MAX_BUDGET_OVERRUN = 64

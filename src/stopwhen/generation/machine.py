@@ -9,21 +9,24 @@ import math
 from collections.abc import Generator, Iterator, Sequence
 from enum import Enum, auto
 from functools import partial
-from typing import TypeAlias
+from typing import Literal, TypeAlias
 
 from stopwhen.engines.protocol import FinishReason, Step
 from stopwhen.formats import Part, Piece, Splitter
-from stopwhen.generation.commands import Command, Constrain, GoBack, Insert, Stop
+from stopwhen.generation.commands import Constrain, Event, Insert, Stop
+from stopwhen.generation.editor import Editor
+from stopwhen.generation.limits import MAX_BUDGET_OVERRUN
 from stopwhen.generation.output import ChunkBuilder
 from stopwhen.generation.plan import Plan
 from stopwhen.generation.replies import Chunk, ThinkingClosed
+from stopwhen.generation.screen import Screen
 from stopwhen.grammar import Chain, OneOf, accepts
 from stopwhen.rules import StoppedBy
+from stopwhen.rules.loop import Loop
 from stopwhen.rules.watching.queries import Query
 from stopwhen.rules.watching.reader import Reader
 from stopwhen.transcript import Transcript
 
-Event: TypeAlias = Chunk | Query | Command
 #: Yields events, and returns whether a command was among them.
 _Reading: TypeAlias = Generator[Event, None, bool]
 
@@ -54,12 +57,13 @@ class ChoiceMachine:
     Attributes:
         generated: How many tokens the model has written, kept or not.
         thought: How many of them were thinking.
+        editor: What carries out the actions of its rules.
         retrying: The match that the reply has just gone back from, until the model goes on.
     """
 
     def __init__(self, plan: Plan, index: int) -> None:
         self.phase = _PHASES[plan.place]
-        self.transcript = Transcript()
+        self.transcript = Transcript(keeps_boundaries=plan.backtracks)
         self.generated = self.thought = 0
         self.retrying: StoppedBy | None = None
         self._plan = plan
@@ -81,6 +85,7 @@ class ChoiceMachine:
         self._called = False
         self._reader = Reader(
             plan.rule,
+            operators=plan.always,
             part=part,
             start=texts[part],
             min_tokens=plan.params.get("min_tokens", 0),
@@ -88,10 +93,12 @@ class ChoiceMachine:
             returned_start=plan.returns_start,
             offset=sum(len(piece.text) for piece in pieces),
         )
-        if plan.returns_start:
-            self._reader.unsent.update(texts)
+        if plan.returns_start and plan.start:
+            shown = Screen(plan.always).cut if plan.always else str
+            self._reader.unsent.update({part: shown(text) for part, text in texts.items()})
         scored = plan.alternatives is not None
-        self._chunks = ChunkBuilder(index, self._reader, self.transcript, whole_tokens=scored)
+        self.editor = Editor(self._reader, self._splitter, self.transcript, scored=scored)
+        self._chunks = ChunkBuilder(index, plan, self._reader, self.transcript)
 
     @property
     def answer_start(self) -> int | None:
@@ -125,11 +132,16 @@ class ChoiceMachine:
 
     def receive(self, step: Step) -> Iterator[Event]:
         """Read the engine's next step. Whatever of it comes after a command is dropped."""
+        if step.tokens and self.tokens_left == 0 and (step.text or step.reasoning or step.calls):
+            yield from self.cut_short()  # A server has ignored the limit.
+            return
         self.retrying = None
         self.generated += step.tokens
         if self._splitter.is_thinking(step.reasoning):
             self.thought += step.tokens
         commanded, reader = False, self._reader
+        if self._plan.acts:
+            reader.can_act = self.tokens_left != 0 and self._can_continue()
         pieces = [] if step.is_end_token else self._split(step)
         if len(pieces) == 1 and _PHASES.get(pieces[0].kind) is self.phase and not step.logprobs:
             # Nearly every step is more of the same, which needs none of the checks in `_read`.
@@ -143,15 +155,20 @@ class ChoiceMachine:
         if step.finish and not commanded:
             commanded = yield from self._model_ended(step, step.finish)
         if not commanded and self.thought >= self._budget and self.phase is Phase.THINKING:
-            commanded = self._can_continue() and (yield from self._close_thinking("budget"))
+            # A budget must not be a way to end the thinking in the middle of the operator's match.
+            waits = self._plan.always and reader.held
+            if not waits or self.thought >= self._budget + MAX_BUDGET_OVERRUN:
+                commanded = self._can_continue() and (yield from self._close_thinking("budget"))
         if commanded and self.tokens_left == 0:
             yield from self.cut_short()
-        if not (commanded and self.phase is Phase.ENDED) and (chunk := self._chunks.next()):
+        is_over = commanded and self.phase is Phase.ENDED
+        if not is_over and (chunk := self._chunks.next(step.mid_character)):
             yield chunk
 
     def cut_short(self) -> Iterator[Event]:
         """End the reply for want of tokens, time or context. What is held may still match."""
         if self.phase is not Phase.ENDED:
+            self._reader.can_act = False
             yield from self._reader.read(self._splitter.flush("cut"), ())
             yield from self._stop("length")
 
@@ -165,7 +182,9 @@ class ChoiceMachine:
         if chunk.finish_reason == "stop" and self._called and not cut_a_call:
             chunk.finish_reason = "tool_calls"
         chunk.stopped_by = reader.stopped_by or self.retrying
-        chunk.recoveries = self._recoveries - bool(self.retrying)
+        is_unrecovered = self.retrying is not None and self.retrying.rule == Loop.type
+        chunk.recoveries = self._recoveries - is_unrecovered
+        chunk.actions = self.editor.actions
         chunk.thinking_closed = self._thinking_closed
         return chunk
 
@@ -185,7 +204,7 @@ class ChoiceMachine:
             marked = marked[transcript.length - self._reader.offset :]
             transcript.append(marked[: len(marked) - len(text)])
             text = marked[len(marked) - len(text) :]
-        transcript.append(text, step.token_ids, step.logprobs)
+        transcript.append(text, step.token_ids, step.logprobs, step.mid_character)
         return pieces
 
     def _read(self, pieces: list[Piece], step: Step) -> _Reading:
@@ -233,8 +252,9 @@ class ChoiceMachine:
             self.phase = Phase.CALLS
 
     def _model_ended(self, step: Step, reason: FinishReason) -> _Reading:
-        ending = self._splitter.flush("cut" if reason == "length" else "end")
-        if (yield from self._read(ending, Step())):
+        ending: Literal["cut", "end"] = "cut" if reason in ("length", "content_filter") else "end"
+        self._reader.can_act &= ending == "end"
+        if (yield from self._read(self._splitter.flush(ending), Step())):
             return True
         if reason == "stop" and self._awaits_answer:  # It gave up before answering.
             return (yield from self._close_thinking(None))
@@ -246,7 +266,7 @@ class ChoiceMachine:
             piece = Piece("reasoning" if part == "reasoning" else "answer", eos)
             if (yield from self._read([piece], step)):
                 return True
-        yield from reader.finish()
+        yield from reader.finish(ending)
         if reader.hit:
             return (yield from self._act())
         if eos:
@@ -263,35 +283,42 @@ class ChoiceMachine:
 
     def _act(self) -> _Reading:
         """Do what the rule that has fired asks for. That may be at the very end of a part."""
-        if self._reader.can_retry and self.tokens_left != 0 and self._can_continue():
-            return self._retry()
-        return self._stop("stop")
-
-    def _stop(self, reason: FinishReason) -> _Reading:
-        self._finish = reason
-        yield Stop(reason)
-        yield from self._reader.finish()
-        self.phase = Phase.ENDED
+        reader = self._reader
+        reader.can_act &= self._can_continue()
+        while reader.hit:
+            leaf, match, action = reader.hit.leaf, reader.stopped_by, reader.action
+            if action in ("insert", "answer"):
+                is_done = yield from self.editor.write()
+            elif not (is_done := action == "retry" and (yield from self.editor.retry())):
+                return (yield from self._stop("stop"))
+            self._follow_reader()
+            self._recoveries += action == "retry" and isinstance(leaf.rule, Loop)
+            if reader.hit:  # Another rule has fired at the same place.
+                continue
+            if is_done and leaf.closes_thinking and self.phase is Phase.THINKING:
+                yield from self._close_thinking("loop" if action == "retry" else "rule")
+            elif self._plan.calls and self._plan.grammar and self.phase is Phase.ANSWER:
+                yield Constrain(self._plan.grammar)  # It has chosen to answer, rather than call.
+            if self.phase is Phase.ENDED:
+                break
+            self.retrying = match if action == "retry" else None
         return True
 
-    def _retry(self) -> _Reading:
-        reader, thinking = self._reader, self._reader.part == "reasoning"
-        stopped_by = reader.stopped_by
-        yield GoBack(avoid="" if thinking else reader.discardable())
-        yield from reader.rewind()
-        self._splitter.forget_held()
-        self.transcript.truncate(self._reader.offset)
-        self._recoveries += 1
-        if thinking:
-            yield from self._close_thinking("loop")
-        self.retrying = stopped_by
+    def _stop(self, reason: FinishReason) -> _Reading:
+        reader, self._finish = self._reader, reason
+        yield Stop()
+        reader.can_act = False
+        yield from reader.finish("cut")
+        self.phase = Phase.ENDED
+        if (reader.hit or reader.held) and reader.part != "tool_call":
+            yield from self.editor.cut()
         return True
 
     def _insert(self, text: str) -> _Reading:
         """Write markup in place of whatever the splitter was holding."""
         self.transcript.truncate(self._reader.offset)
         self.transcript.append(text)
-        yield Insert(text)
+        yield Insert()
         yield from self._reader.read([Piece("markup", text)], ())
         return True
 
@@ -299,6 +326,9 @@ class ChoiceMachine:
         if (yield from self._read(self._splitter.flush("pause"), Step())):
             return True
         if self.phase is Phase.THINKING:
+            if cause == "budget" and (message := self._plan.params.get("thinking_budget_message")):
+                yield Insert()
+                yield from self.editor.insert(message)
             yield from self._reader.read([Piece("closer", "")], ())
             if self._reader.hit:
                 return (yield from self._act())

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from stopwhen.formats import CallDelta
+from stopwhen.generation.limits import MAX_BACKTRACK_TOKENS
+from stopwhen.generation.plan import Plan
 from stopwhen.generation.replies import Chunk
 from stopwhen.rules.watching.reader import Reader
 from stopwhen.transcript import Transcript
@@ -11,57 +13,70 @@ from stopwhen.transcript import Transcript
 class ChunkBuilder:
     """Takes from a reader and a transcript what has not been sent.
 
-    Args:
-        whole_tokens: Whether text waits for the rest of its token, so that a chunk's logprobs
-            describe its text.
-
     Attributes:
         calls: The deltas that go with the next chunk.
     """
 
-    def __init__(
-        self, index: int, reader: Reader, transcript: Transcript, *, whole_tokens: bool
-    ) -> None:
+    def __init__(self, index: int, plan: Plan, reader: Reader, transcript: Transcript) -> None:
         self.calls: list[CallDelta] = []
         self._index = index
+        self._plan = plan
         self._reader = reader
         self._transcript = transcript
-        self._whole_tokens = whole_tokens
+        self._scored = plan.alternatives is not None
 
-    def next(self) -> Chunk | None:
-        """What has become safe to send, if anything."""
+    def next(self, mid_character: bool) -> Chunk | None:
+        """What has become safe to send, if anything, after a token that may be incomplete."""
         reader = self._reader
-        unsent = reader.unsent
+        unsent, part = reader.unsent, reader.part
         if not (unsent["answer"] or unsent["reasoning"] or self.calls):
             return None
-        end = reader.safe_offset
-        chunk = self._chunk(end)
-        if self._whole_tokens and (extra := end - self._transcript.boundary(end)):
-            if reader.part == "answer":
-                chunk.text, unsent["answer"] = chunk.text[:-extra], chunk.text[-extra:]
-            elif reader.part == "reasoning":
-                thinking = chunk.reasoning
-                chunk.reasoning, unsent["reasoning"] = thinking[:-extra], thinking[-extra:]
-            if not (
-                chunk.text
-                or chunk.reasoning
-                or chunk.tool_calls
-                or chunk.logprobs
-                or chunk.token_ids
-            ):
-                return None
+        end = safe = reader.safe_offset
+        if part == "tool_call":
+            if not self._plan.always:
+                return self._chunk(end)
+            # A delta cannot be cut, and a call's tokens can be ahead of what the rule has read.
+            return None if reader.held else self._chunk(0)
+        if self._plan.backtracks and not self._is_settled(safe, mid_character):
+            end = self._transcript.boundary(safe, back=MAX_BACKTRACK_TOKENS)
+        elif self._scored:  # Text waits for the rest of its token, so that logprobs describe it.
+            end = self._transcript.boundary(safe)
+        if end == safe:
+            return self._chunk(end)
+        sent = len(unsent[part]) - min(reader.released_after(end), len(unsent[part]))
+        unsent[part], waiting = unsent[part][:sent], unsent[part][sent:]
+        chunk = self._chunk(end) if unsent["answer"] or unsent["reasoning"] or self.calls else None
+        unsent[part] = waiting
         return chunk
+
+    def _is_settled(self, safe: int, mid_character: bool) -> bool:
+        """Whether no retry can reach back before the present token's end.
+
+        While any rule holds text, to go back may reopen a match that began earlier still. Under a
+        grammar, any place may turn out to have no way out.
+        """
+        return safe == self._transcript.length and not (mid_character or self._plan.grammar)
 
     def last(self) -> Chunk:
         """The rest of the reply, without the tokens that a rule has cut."""
-        if self._reader.hit:
-            self._transcript.truncate(self._reader.safe_offset)
+        reader = self._reader
+        if reader.hit or reader.held:
+            if self._plan.always and reader.part == "tool_call":
+                self.calls = []
+                return self._chunk(0)
+            self._transcript.truncate(min(reader.safe_offset, self._transcript.length))
         return self._chunk(None)
 
     def remains(self) -> Chunk:
-        """All the text that has not been sent, safe or not, for the report of a failure."""
+        """The text that has not been sent, for the report of a failure.
+
+        That includes what the rules hold, unless one of them is there to keep text from being sent.
+        """
         reader = self._reader
-        reader.unsent[reader.part] += self._transcript.text[reader.safe_offset :][: reader.held]
+        if self._plan.always:
+            self.calls = []
+        elif not self._plan.backtracks:
+            reader.unsent[reader.part] += self._transcript.text[reader.safe_offset :][: reader.held]
         return self._chunk(0)
 
     def _chunk(self, end: int | None) -> Chunk:

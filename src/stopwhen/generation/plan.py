@@ -15,13 +15,15 @@ from stopwhen.formats import THINK, Frame, Place, Thinking, place_after
 from stopwhen.formats.thinking import NO_FRAME
 from stopwhen.generation.chat import Calls, ChatRenderer
 from stopwhen.generation.messages import Message, check_messages, split_prefill
-from stopwhen.generation.shape import grammar_of
+from stopwhen.generation.shape import constraints_of
 from stopwhen.generation.support import lacking, needs_engine_echo, refuse_unsupported
-from stopwhen.grammar import Grammar, check
+from stopwhen.grammar import Grammar
 from stopwhen.params import Params, alternatives_wanted
 from stopwhen.params.stops import rule_of
 from stopwhen.params.unicode import refuse_surrogates
-from stopwhen.rules import Rule
+from stopwhen.rules import Rule, any_of
+from stopwhen.rules.loop import Loop
+from stopwhen.rules.options import acts, leaves
 
 
 @dataclass(frozen=True)
@@ -72,14 +74,29 @@ class Plan:
         return bool(self.grammar or (self.calls and self.calls.required) or stops)
 
     @cached_property
+    def acts(self) -> bool:
+        """Whether any rule does more than stop."""
+        return acts(self.rule, self.always)
+
+    @cached_property
+    def backtracks(self) -> bool:
+        """Whether a retry may go back to a token boundary, as any but a loop's does."""
+        retrying = (leaf for leaf in leaves(self.rule, self.always) if leaf.action == "retry")
+        return any(not isinstance(leaf.rule, Loop) for leaf in retrying)
+
+    @cached_property
+    def markers(self) -> list[str]:
+        """The markup around the thinking, the answer and the calls."""
+        markers = [self.thinking.opener, self.thinking.closing] if self.thinking else []
+        if self.calls:
+            markers += self.calls.toolset.format.texts
+        return [*markers, *self.frame.openers, self.frame.closer] if self.frame.openers else markers
+
+    @cached_property
     def named(self) -> list[str]:
         """The texts that are looked for in the output, which may be those of control tokens."""
-        named = self.rule.literals() if self.rule else []
-        if self.thinking:
-            named = [*named, self.thinking.opener, self.thinking.closing]
-        if self.calls:
-            named = [*named, *self.calls.toolset.format.texts]
-        return [*named, *self.frame.openers, self.frame.closer] if self.frame.openers else named
+        rules = filter(None, (self.rule, self.always))
+        return [*(text for rule in rules for text in rule.literals()), *self.markers]
 
 
 class Planner:
@@ -93,13 +110,17 @@ class Planner:
     ) -> None:
         self._engine = engine
         self._chat = chat
-        if grammar := grammar_of(params):
-            check(grammar)
-        self._shared = Plan("", params, rule_of(params), grammar, params.get("start", ""))
-        self._shared = replace(self._shared, always=always)
+        grammar, conformance = constraints_of(params)
+        rule = rule_of(params)
+        if conformance:
+            if chat and not (engine.template or engine.continues_chat):
+                conformance = replace(conformance, action="stop")  # Nothing can go back.
+            # It comes first, to win a tie with a rule that stops at the closing brace.
+            rule = any_of(conformance, rule) if rule else conformance
+        self._shared = Plan("", params, rule, grammar, params.get("start", ""), always=always)
         template = engine.template if chat else None
         self._renderer = ChatRenderer(engine, template, params) if template else None
-        refuse_unsupported(engine, params, self._shared.rule, grammar, chat=chat)
+        refuse_unsupported(engine, params, grammar, chat=chat, acts=self._shared.acts)
 
     def plan(self, given: object) -> Plan:
         """Plan the next message of a conversation, or the continuation of a text or of ids."""

@@ -6,8 +6,7 @@ from stopwhen.engines.protocol import Engine, Prompt
 from stopwhen.errors import RequestError, unsupported
 from stopwhen.grammar import Grammar
 from stopwhen.params import Params, alternatives_wanted, is_neutral
-from stopwhen.rules import Rule
-from stopwhen.rules.base import can_recover
+from stopwhen.params.stops import BANS
 
 #: What the generation layer does itself, on every engine.
 ON_EVERY_ENGINE = frozenset(
@@ -27,7 +26,7 @@ _SHAPE = frozenset({"grammar", "json_schema", "response_format", "structured_out
 
 
 def refuse_unsupported(
-    engine: Engine, params: Params, rule: Rule | None, grammar: Grammar | None, *, chat: bool
+    engine: Engine, params: Params, grammar: Grammar | None, *, chat: bool, acts: bool
 ) -> None:
     honoured = ON_EVERY_ENGINE | engine.supports
     if engine.template:
@@ -47,8 +46,9 @@ def refuse_unsupported(
     if chat and not (engine.template or engine.continues_chat):
         if not is_neutral("thinking_budget", params):
             raise lacking(engine, "thinking_budget", "continuing a message")
-        if can_recover(rule):
-            raise lacking(engine, "stop_when", "continuing a message, which recovery needs")
+        if acts:
+            param = next((name for name in BANS if params.get(name)), "stop_when")
+            raise lacking(engine, param, "continuing a message, as a retry or an insert has to")
 
 
 def needs_engine_echo(params: Params, prompt: Prompt) -> bool:

@@ -10,6 +10,7 @@ from typing import Annotated, Any, Literal
 from pydantic import ConfigDict, Field, SkipValidation, with_config
 from typing_extensions import TypedDict
 
+from stopwhen.params.classes import ResponseFormat, Schema, StructuredOutputs, Tool
 from stopwhen.params.kinds import (
     ChatOnly,
     Count,
@@ -24,7 +25,6 @@ from stopwhen.params.kinds import (
     within,
 )
 
-Schema = Mapping[str, Any] | Flag
 _documented = with_config(ConfigDict(use_attribute_docstrings=True))
 _closed = with_config(ConfigDict(extra="forbid", allow_inf_nan=False))
 
@@ -148,9 +148,9 @@ class Shape(TypedDict, total=False):
     """A GBNF grammar for the reply."""
     json_schema: Schema
     """A JSON Schema for the reply."""
-    response_format: Mapping[str, Any]
+    response_format: ResponseFormat
     """OpenAI's `text`, `json_object` or `json_schema` format."""
-    structured_outputs: Mapping[str, Any]
+    structured_outputs: StructuredOutputs
     """One of vLLM's `regex`, `choice`, `json`, `json_object` and `grammar`."""
     start: str
     """Text that the reply begins with."""
@@ -178,7 +178,7 @@ class Output(TypedDict, total=False):
 
 @_documented
 class Chat(TypedDict, total=False):
-    tools: Annotated[Sequence[Mapping[str, Any]], within("MAX_TOOLS"), Neutral([]), ChatOnly()]
+    tools: Annotated[Sequence[Tool], within("MAX_TOOLS"), Neutral([]), ChatOnly()]
     """Functions that the model may call."""
     tool_choice: Annotated[
         Literal["auto", "none", "required"] | Mapping[str, Any],

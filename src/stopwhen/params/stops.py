@@ -4,13 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
+from typing import Literal
 
 from stopwhen.errors import RequestError
 from stopwhen.params.model import Params
 from stopwhen.rules import Rule, any_of
+from stopwhen.rules.ban import Ban
 from stopwhen.rules.loop import repetition
 from stopwhen.rules.regex import Regex
 from stopwhen.rules.text import Text
+
+BANS: tuple[Literal["banned_strings", "bad_words"], ...] = ("banned_strings", "bad_words")
 
 
 def rule_of(params: Params) -> Rule | None:
@@ -21,9 +25,22 @@ def rule_of(params: Params) -> Rule | None:
     ]
     if "stop_when" in params:
         rules.append(params["stop_when"])
+    for name in BANS:
+        rules += _bans(name, params.get(name, ()))
     if detection := params.get("repetition_detection"):
         rules += filter(None, [repetition(**detection)])
     return any_of(*rules) if rules else None
+
+
+def _bans(param: Literal["banned_strings", "bad_words"], phrases: Sequence[str]) -> list[Ban]:
+    """These apply to the thinking too, where they come from. Nothing can go back in a call."""
+    if not (phrases := [phrase for phrase in phrases if phrase]):  # Forms send their empty lines.
+        return []
+    try:
+        return [Ban(phrases, param, scope=scope, param=param) for scope in ("answer", "reasoning")]
+    except RequestError as error:
+        error.param = (error.param or "").replace("phrases", param) or param
+        raise
 
 
 def _each(param: str, values: Sequence[str], build: Callable[..., Rule]) -> Iterator[Rule]:

@@ -1,8 +1,10 @@
 """What to stop on, and the watcher that applies it to a stream."""
 
 from stopwhen.rules.answer import answer
+from stopwhen.rules.ban import ban
 from stopwhen.rules.base import Rule, RuleLike
 from stopwhen.rules.code_block import code_block
+from stopwhen.rules.end import end
 from stopwhen.rules.expr import expr
 from stopwhen.rules.function import function
 from stopwhen.rules.json_value import json_value
@@ -11,6 +13,7 @@ from stopwhen.rules.named_functions import load_functions, stop_function
 from stopwhen.rules.output import Output
 from stopwhen.rules.parsing import any_of, rule
 from stopwhen.rules.regex import regex
+from stopwhen.rules.require import require
 from stopwhen.rules.schema import rule_schema
 from stopwhen.rules.stopped_by import StoppedBy
 from stopwhen.rules.text import text
@@ -25,7 +28,9 @@ __all__ = [
     "Watcher",
     "answer",
     "any_of",
+    "ban",
     "code_block",
+    "end",
     "expr",
     "function",
     "json_value",
@@ -33,6 +38,7 @@ __all__ = [
     "loop",
     "regex",
     "repetition",
+    "require",
     "rule",
     "rule_schema",
     "stop_function",

@@ -7,33 +7,56 @@ import reprlib
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
-from typing import TYPE_CHECKING, Any, ClassVar, Literal, TypeAlias, TypedDict
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, TypeAlias, TypedDict, get_args
 
 from stopwhen.errors import RequestError
+from stopwhen.rules.limits import DEFAULT_RETRIES, DEFAULT_TIMES, MAX_INSERT_LENGTH
 from stopwhen.rules.matcher import Matcher
+from stopwhen.rules.named_functions import json_name
 from stopwhen.rules.settings import check, setting, settings
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
 
     from stopwhen.rules.output import Output
+    from stopwhen.rules.stopped_by import StoppedBy
 
 Scope = Literal["answer", "reasoning", "all"]
+ActionName = Literal["stop", "retry", "recover", "insert", "answer"]
 Groups: TypeAlias = Mapping[int | str, str | None]
+#: A text, or a function of the match that gives one. It may be `async`.
+Insertion: TypeAlias = "str | Callable[[StoppedBy], str | Awaitable[str | None] | None]"
+
+ACTIONS = list(get_args(ActionName))
+_NAMED_FUNCTION = {
+    "type": "object",
+    "properties": {"function": {"type": "string"}},
+    "required": ["function"],
+    "additionalProperties": False,
+}
 
 
-class Options(TypedDict, total=False):
-    """The keyword arguments that every rule takes."""
+class CommonOptions(TypedDict, total=False):
+    """`Options`, less the two for which `loop` has defaults of its own."""
 
     keep: bool | None
     count: int
     scope: Scope | None
     name: str | None
+    insert: Insertion | None
+    times: int | None
+
+
+class Options(CommonOptions, total=False):
+    """The keyword arguments that every rule takes."""
+
+    action: ActionName | None
+    retries: int | None
 
 
 @dataclass(frozen=True, repr=False)
 class Rule:
-    """A condition that ends a reply. It is an immutable value, so replies can share one."""
+    """A condition that ends a reply, or acts on it. It is immutable, so replies can share one."""
 
     #: The `type` of the JSON form, and the `rule` of `stopped_by`.
     type: ClassVar[str]
@@ -51,10 +74,56 @@ class Rule:
     name: str | None = setting(
         "A label, returned in `stopped_by`.", type="string", limit="MAX_NAME_LENGTH", default=None
     )
+    action: ActionName | None = setting(
+        "What to do when it fires. `recover` is another word for `retry`.",
+        enum=ACTIONS,
+        default=None,
+    )
+    retries: int | None = setting(
+        "How often one reply may go back.",
+        type="integer",
+        minimum=0,
+        limit="MAX_ACTIONS",
+        default=None,
+    )
+    insert: Insertion | None = setting(
+        "The text to write at the match, or the operator's function that gives it.",
+        anyOf=[{"type": "string", "maxLength": MAX_INSERT_LENGTH}, _NAMED_FUNCTION],
+        default=None,
+    )
+    times: int | None = setting(
+        "How often it inserts before it rests.",
+        type="integer",
+        minimum=1,
+        limit="MAX_ACTIONS",
+        default=None,
+    )
 
     def __post_init__(self) -> None:
         for option in settings(self):
             check(option, getattr(self, option.name))
+        if self.insert is not None and not callable(self.insert):
+            check_insert(self.insert)
+        action = self.own_action
+        if self.insert is not None and action not in ("insert", "answer"):
+            raise RequestError(f'cannot go with action="{self.action}"', param="insert")
+        if action == "insert" and self.insert is None:
+            raise RequestError('is required with action="insert"', param="insert")
+        if action == "answer" and self.scope == "answer":
+            raise RequestError('must be "reasoning" with action="answer"', param="scope")
+
+    @property
+    def own_action(self) -> ActionName | None:
+        """The action that this rule itself asks for, under its main name."""
+        action: ActionName | None = self.given("action")
+        if action is None:
+            return None if self.insert is None else "insert"
+        return "retry" if action == "recover" else action
+
+    def given(self, option: str) -> Any:
+        """The value of an option, or None if it was left at its default."""
+        value = getattr(self, option)
+        return None if value == self.__dataclass_fields__[option].default else value
 
     # The operators import late because what they build is itself a rule.
 
@@ -88,7 +157,10 @@ class Rule:
 
     def to_json(self) -> dict[str, Any]:
         """The form that `rule` and the HTTP API take, with defaults left out."""
-        return {"type": self.type, **self._given()}
+        form = {"type": self.type, **self._given()}
+        if callable(self.insert):
+            form["insert"] = {"function": json_name(self.insert)}
+        return form
 
     def literals(self) -> list[str]:
         """The texts and patterns that this rule names."""
@@ -111,9 +183,18 @@ class Rule:
 class Leaf(Rule):
     """A rule that holds no others."""
 
-    #: What `keep` and `scope` are when neither this rule nor one around it sets them.
+    #: What the options are when neither this rule nor one around it sets them.
     default_keep: ClassVar[bool] = True
     default_scope: ClassVar[Scope] = "answer"
+    default_action: ClassVar[ActionName] = "stop"
+    default_times: ClassVar[int] = DEFAULT_TIMES
+
+    #: Whether its match is a fault, which no action leaves in the reply.
+    rejects: ClassVar[bool] = False
+    #: Whether the fault begins where the match does. If not, a retry looks for the place in it.
+    locates_fault: ClassVar[bool] = True
+    #: Whether a forced start, `min_tokens` and inserted text are safe from it.
+    protectable: ClassVar[bool] = True
 
     #: Where in the request it was given, for the errors that come up only in mid-reply.
     param: str = field(default="stop_when", compare=False, kw_only=True)
@@ -123,10 +204,22 @@ class Leaf(Rule):
         subject = " ".join([f"the {self.type}", *map(reprlib.repr, self.literals())])
         return RequestError(f"{subject} failed: {error.message}", param=self.param)
 
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        action = self.own_action or self.default_action
+        if self.times is not None and action not in ("insert", "answer"):
+            raise RequestError("needs an insert beside it", param="times")
+        # A loop's `retries` has always been taken without its action.
+        if self.retries is not None and action != "retry" and self.type != "loop":
+            raise RequestError('needs action="retry" beside it', param="retries")
+
     @property
-    def recovers(self) -> bool:
-        """Whether its matches ask for the reply to go back and try again."""
-        return False
+    def default_retries(self) -> int:
+        return DEFAULT_RETRIES
+
+    def keeps(self, action: ActionName, inserts: bool) -> bool:
+        """Whether the match stays in the reply, if `keep` does not say."""
+        return not (self.rejects or action == "retry") and (inserts or self.default_keep)
 
     def groups(self, text: str, start: int, end: int) -> Groups:
         """The parts of the match `text[start:end]` that `stopped_by` reports.
@@ -137,15 +230,24 @@ class Leaf(Rule):
         return {}
 
 
-def can_recover(rule: Rule | None) -> bool:
-    """Whether any leaf of a rule asks for the reply to go back and try again."""
-    members = rule.walk() if rule else ()
-    return any(isinstance(member, Leaf) and member.recovers for member in members)
+def check_insert(text: object) -> str:
+    """Refuse what cannot be inserted."""
+    if not isinstance(text, str):
+        raise RequestError(f"must be a text, not {reprlib.repr(text)}", param="insert")
+    if len(text) > MAX_INSERT_LENGTH:
+        fault = f"has more than {MAX_INSERT_LENGTH} characters (MAX_INSERT_LENGTH)"
+        raise RequestError(fault, param="insert")
+    if text.encode(errors="ignore").decode() != text:
+        raise RequestError("has half of a surrogate pair", param="insert")
+    return text
 
 
 @dataclass(frozen=True, repr=False)
 class Search(Leaf, ABC):
     """A rule that looks for a stretch of text, and finds the same one however the text arrives."""
+
+    #: Whether the end of a reply that ran out of tokens or time can settle a match.
+    settles_when_cut: ClassVar[bool] = True
 
     @property
     def looks_back(self) -> bool:
@@ -168,8 +270,8 @@ class Check(Leaf, ABC):
     """A rule that is asked, as tokens arrive, whether to stop. Its match is `Output.delta`."""
 
     @property
-    def interval(self) -> int | Literal["line"]:
-        """How many tokens pass between two questions, or that one follows each line."""
+    def interval(self) -> int | Literal["line", "end"]:
+        """How many tokens pass between two questions, or that one follows each line or the end."""
         return 1
 
     @property

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from stopwhen.errors import RequestError
+from stopwhen.rules.ban import Ban, refuse_long_bans
 from stopwhen.rules.base import Check, Rule
 from stopwhen.rules.limits import MAX_CHECKS, MAX_NESTING, MAX_RULES, MAX_TOTAL_LENGTH
 from stopwhen.rules.loop.limits import MAX_LOOP_RULES
@@ -18,7 +19,7 @@ RULE_REFERENCE = {"$ref": "#/components/schemas/Rule"}
 
 @dataclass(frozen=True, repr=False)
 class Combination(Rule):
-    """A rule that holds others. Its `keep`, `scope` and `name` go to those that set none."""
+    """A rule that holds others. Its options, but for `count`, go to those that set none."""
 
     rules: tuple[Rule, ...] = setting(
         "The rules to combine.", type="array", items=RULE_REFERENCE, minItems=1, maxItems=MAX_RULES
@@ -37,6 +38,8 @@ class Combination(Rule):
         refuse_over(checks, "functions and expressions", MAX_CHECKS, "MAX_CHECKS")
         refuse_over(loops, "loop rules", MAX_LOOP_RULES, "MAX_LOOP_RULES")
         refuse_over(length, "characters of text and patterns", MAX_TOTAL_LENGTH, "MAX_TOTAL_LENGTH")
+        bans = {leaf.phrases: leaf for leaf in leaves if isinstance(leaf, Ban)}
+        refuse_long_bans(sum(ban.length for ban in bans.values()))
 
     @property
     def depth(self) -> int:

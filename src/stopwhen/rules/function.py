@@ -4,16 +4,15 @@ from __future__ import annotations
 
 import inspect
 import reprlib
-from collections.abc import Awaitable, Callable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass
-from functools import cached_property
-from threading import current_thread, main_thread
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, Literal
 
-from stopwhen.errors import RequestError, StopwhenError
+from stopwhen.errors import RequestError
+from stopwhen.rules import calling
 from stopwhen.rules.base import Check, Options
-from stopwhen.rules.named_functions import marked_name
+from stopwhen.rules.named_functions import json_name, label_of, marked_name
 from stopwhen.rules.output import Output
 from stopwhen.rules.settings import setting
 
@@ -60,13 +59,12 @@ class Function(Check):
     @property
     def label(self) -> str:
         """What errors call the function."""
-        return self.name or getattr(self.function, "__name__", type(self.function).__name__)
+        return self.name or label_of(self.function)
 
     @cached_property
     def is_async(self) -> bool:
         """Whether the function is declared `async`."""
-        candidates = (self.function, type(self.function).__call__)
-        return any(inspect.iscoroutinefunction(candidate) for candidate in candidates)
+        return calling.is_async(self.function)
 
     @property
     def interval(self) -> int | Literal["line"]:
@@ -76,52 +74,17 @@ class Function(Check):
         return not self.is_async
 
     def test(self) -> Callable[[Output], bool | Awaitable[bool]]:
-        return self._call
+        return self.ask
 
     def to_json(self) -> dict[str, Any]:
-        if self.name is None:
-            raise RequestError(
-                f"the function {self.label} has no JSON form, because code is never sent; "
-                "mark it with @stop_function and load it with `stopwhen serve --functions`"
-            )
-        return super().to_json()
+        return super().to_json() | {"name": json_name(self.function, self.name)}
 
-    def _call(self, output: Output) -> bool | Awaitable[bool]:
-        with self._naming_failures():
-            try:
-                result = self.function(output, **(self.args or {}))
-            except StopwhenError:  # It may be a ValueError too, but does not mean "not yet".
-                raise
-            except ValueError:
-                return False
-            return self._await(result) if inspect.isawaitable(result) else bool(result)
-
-    async def _await(self, pending: Awaitable[object]) -> bool:
-        with self._naming_failures():
-            try:
-                result = await pending
-            except StopwhenError:  # It may be a ValueError too, but does not mean "not yet".
-                raise
-            except ValueError:
-                return False
-            return bool(result)
-
-    @contextmanager
-    def _naming_failures(self) -> Iterator[None]:
-        try:
-            yield
-        except BaseException as error:
-            from asyncio import CancelledError  # It is slow to load for those who never need it.
-
-            # A cancel has to pass, and so has what may be a real Ctrl-C. Anything else would end
-            # the thread that serves every request.
-            is_ctrl_c = isinstance(error, KeyboardInterrupt) and current_thread() is main_thread()
-            if is_ctrl_c or isinstance(error, CancelledError):
-                raise
-            raise StopwhenError(
-                f"the stop function {self.label} raised {type(error).__name__}: {error}",
-                code="stop_function_failed",
-            ) from error
+    def ask(
+        self, output: Output, meaning_no: calling.Exceptions = (ValueError,)
+    ) -> bool | Awaitable[bool]:
+        """Call the function, and take these exceptions for a falsy result."""
+        asking = partial(self.function, output, **(self.args or {}))
+        return calling.call(asking, f"the stop function {self.label}", bool, meaning_no)
 
     def _check_arguments(self) -> None:
         try:

@@ -30,6 +30,36 @@ MAX_SEARCHES = 50_000
 #: Functions and expressions in one `stop_when`.
 MAX_CHECKS = 32
 
+#: Retries and inserts in one reply, of all its rules together. It also caps `retries` and `times`.
+MAX_ACTIONS = 1_024
+
+#: The `retries` of a ban, or of any other rule that finds its fault in the text, if none is given.
+DEFAULT_RETRIES = 256
+
+#: The `retries` of `require`, if none is given. Each one is a whole answer.
+DEFAULT_ANSWER_RETRIES = 8
+
+#: The `retries` of `require` with `every="line"`, if none is given.
+DEFAULT_LINE_RETRIES = 64
+
+#: The `times` of a rule that inserts, if none is given.
+DEFAULT_TIMES = 128
+
+#: Characters in one inserted text.
+MAX_INSERT_LENGTH = 65_536
+
+#: Phrases in one `ban`, or in `banned_strings` or `bad_words`.
+MAX_PHRASES = 20_000
+
+#: Characters in one banned phrase.
+MAX_PHRASE_LENGTH = 512
+
+#: Characters in all the banned phrases of one request.
+MAX_PHRASES_LENGTH = 500_000
+
+#: Lists of phrases that stay compiled while no reply is using them.
+MAX_CACHED_BANS = 4
+
 #: Plain stop functions that run at the same moment, each on its own thread. Further calls wait.
 MAX_FUNCTION_THREADS = 1_024
 

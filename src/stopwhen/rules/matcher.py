@@ -19,7 +19,6 @@ class Match(NamedTuple):
         cut: Where to cut if the match is dropped, when a matcher that caps what it holds has
             already let `start` go. It must not depend on how the text was divided into pieces.
         finish_reason: `length` if the match shows that the reply is unfinished.
-        retries: How often one reply may go back to the cut and try again, instead of ending.
     """
 
     start: int
@@ -27,7 +26,6 @@ class Match(NamedTuple):
     settled: int
     cut: int | None = None
     finish_reason: FinishReason = "stop"
-    retries: int = 0
 
 
 class Matcher(Protocol):

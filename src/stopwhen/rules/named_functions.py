@@ -11,7 +11,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import TypeAlias, TypeVar
 
-from stopwhen.errors import StopwhenError
+from stopwhen.errors import RequestError, StopwhenError
 
 Functions: TypeAlias = Mapping[str, Callable[..., object]]
 _Callable = TypeVar("_Callable", bound=Callable[..., object])
@@ -33,6 +33,21 @@ def marked_name(candidate: object) -> str | None:
     """The name under which `stop_function` marked this object, if it did."""
     name = getattr(candidate, _MARK, None)
     return name if isinstance(name, str) else None
+
+
+def label_of(function: object) -> str:
+    """What errors call a function."""
+    return getattr(function, "__name__", type(function).__name__)
+
+
+def json_name(function: object, name: str | None = None) -> str:
+    """The name that stands for a function in a rule's JSON form."""
+    if name := name or marked_name(function):
+        return name
+    raise RequestError(
+        f"the function {label_of(function)} has no JSON form, because code is never sent; "
+        "mark it with @stop_function and load it with `stopwhen serve --functions`"
+    )
 
 
 def load_functions(source: str | os.PathLike[str]) -> Functions:

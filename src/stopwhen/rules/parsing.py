@@ -11,6 +11,7 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
 from stopwhen.errors import RequestError
+from stopwhen.rules.ban import Ban, refuse_long_bans
 from stopwhen.rules.base import Leaf, Options, Rule, RuleLike
 from stopwhen.rules.combinations import AnyOf, Combination, refuse_over
 from stopwhen.rules.function import Function, function
@@ -18,6 +19,7 @@ from stopwhen.rules.limits import MAX_NESTING, MAX_RULES, MAX_TOTAL_LENGTH
 from stopwhen.rules.named_functions import Functions, marked_functions
 from stopwhen.rules.regex import regex
 from stopwhen.rules.registry import RULE_TYPES
+from stopwhen.rules.require import Require
 from stopwhen.rules.settings import settings
 
 if TYPE_CHECKING:
@@ -63,14 +65,16 @@ class _Parser:
     def __init__(self, functions: Functions) -> None:
         self._functions = functions
         self._leaves = 0
-        self._length = 0
+        self._length = self._banned = 0
 
     def parse(self, value: object, path: str, depth: int) -> Rule:
         parsed = self._convert(value, path, depth)
         if not isinstance(parsed, Combination):
             self._leaves += 1
             self._length += sum(map(len, parsed.literals()))
+            self._banned += parsed.length if isinstance(parsed, Ban) else 0
             with _located(path):
+                refuse_long_bans(self._banned)
                 refuse_over(self._leaves, "rules", MAX_RULES, "MAX_RULES")
                 what = "characters of text and patterns"
                 refuse_over(self._length, what, MAX_TOTAL_LENGTH, "MAX_TOTAL_LENGTH")
@@ -118,8 +122,10 @@ class _Parser:
                 raise RequestError("is required", param=f"{path}.{name}")
         if isinstance(given.get("rules"), list | tuple):
             given["rules"] = self._members(given["rules"], f"{path}.rules", depth)
-        if kind is Function:
+        if kind is Function or (kind is Require and "expr" not in given):
             given["function"] = self._find_function(given.get("name"), f"{path}.name")
+        if isinstance(insert := given.get("insert"), Mapping) and list(insert) == ["function"]:
+            given["insert"] = self._find_function(insert["function"], f"{path}.insert.function")
         if issubclass(kind, Leaf):
             given["param"] = path
         return _build(kind, given, path)

@@ -21,9 +21,14 @@ class Driven:
     async def finish(self):
         return await self._run(self.reader.finish())
 
+    @property
+    def can_retry(self):
+        return bool(self.reader.hit) and self.reader.action == "retry"
+
     async def rewind(self):
-        discarded = self.reader.discardable()
-        await self._run(self.reader.rewind())
+        reader = self.reader
+        discarded = reader.text(whole=True)[reader.hit.cut :]
+        await self._run(reader.rewind(reader.offset_of(reader.hit.cut)))
         return discarded
 
     async def _run(self, queries):

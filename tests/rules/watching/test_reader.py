@@ -12,7 +12,7 @@ import pytest
 
 from stopwhen.errors import StopwhenError
 from stopwhen.rules import StoppedBy, any_of, expr, function, loop, regex, text, watch
-from stopwhen.rules.base import Search, TokenRule
+from stopwhen.rules.base import TokenRule
 from tests.rules.watching.driven import Driven
 
 
@@ -113,30 +113,14 @@ async def test_a_fast_function_does_not_queue_behind_slow_ones():
     assert await asyncio.gather(*slow) == ["s"] * 100
 
 
-@dataclass(frozen=True, repr=False)
-class Detour(Search):
+def detour(keep=True):
     """Asks to go back to `<`, on reaching `>`, up to twice."""
-
-    type = "detour"
-    recovers = True
-
-    def matcher(self, before, cutting):
-        inner = regex("<.*>").matcher(before, cutting)
-
-        class Retrying:
-            held = property(lambda self: inner.held)
-            finish = staticmethod(inner.finish)
-
-            def feed(self, text):
-                match = inner.feed(text)
-                return match and match._replace(retries=2, finish_reason="length")
-
-        return Retrying()
+    return regex("<.*>", action="retry", retries=2, keep=keep)
 
 
 @on_a_loop
 async def test_a_reply_goes_back_until_its_retries_are_spent():
-    watcher, released = Driven(Detour()), ""
+    watcher, released = Driven(detour()), ""
     for _ in range(2):
         released += await feed(watcher, ["a<b", ">\nc"])
         assert watcher.can_retry
@@ -148,13 +132,13 @@ async def test_a_reply_goes_back_until_its_retries_are_spent():
 
 @on_a_loop
 async def test_finish_accepts_a_recoverable_stop():
-    watcher = Driven(Detour(keep=False))
+    watcher = Driven(detour(keep=False))
     assert [await watcher.feed("a<b>\n"), await watcher.finish()] == ["", "a"]
 
 
 @on_a_loop
 async def test_going_back_over_a_long_reply_lets_the_loop_run_and_can_be_cancelled():
-    watcher = Driven(Detour())
+    watcher = Driven(detour())
     await feed(watcher, [*"a" * 1000, "<b>\n"])
     rewinding = asyncio.create_task(watcher.rewind())
     await asyncio.sleep(0)
@@ -168,7 +152,7 @@ async def test_going_back_over_a_long_reply_lets_the_loop_run_and_can_be_cancell
 
 @on_a_loop
 async def test_a_match_can_span_the_cut():
-    watcher = Driven(Detour() | text("END"))
+    watcher = Driven(detour() | text("END"))
     released = await watcher.feed("a EN<x>\n")
     await watcher.rewind()
     assert released + await watcher.feed("D") == "a "
@@ -189,10 +173,10 @@ async def test_going_back_leaves_every_rule_as_if_the_detour_had_not_been_taken(
             function(ends_in_b, count=3, scope="all").then(regex("c+a", count=2)),
             text("cc", scope="reasoning") & regex("bbb"),
         )
-        thought, before, detour, after = (rng.choices("abc", k=size) for size in (4, 5, 3, 30))
+        thought, before, aside, after = (rng.choices("abc", k=size) for size in (4, 5, 3, 30))
         outcomes = []
-        for taken in ([], ["<", *detour, ">", "\n"]):
-            watcher = Driven(Detour() | others, part="reasoning", start="b")
+        for taken in ([], ["<", *aside, ">", "\n"]):
+            watcher = Driven(detour() | others, part="reasoning", start="b")
             released = await feed(watcher, thought) + await watcher.enter("answer")
             released += await feed(watcher, before + taken)
             if taken and not watcher.can_retry:
@@ -211,7 +195,7 @@ async def test_going_back_leaves_every_rule_as_if_the_detour_had_not_been_taken(
 @on_a_loop
 async def test_going_back_drops_the_tokens_of_the_discarded_text():
     seen = []
-    watcher = Driven(Detour() | seen.append)
+    watcher = Driven(detour() | seen.append)
     for token, piece in enumerate(["a", "", "<", ">\n"]):
         await watcher.feed(piece, [token])
     await watcher.rewind()

@@ -33,6 +33,8 @@ SUPPORTS = frozenset(DEFAULTS) | {
 class LocalEngine(Engine):
     """A model in this process, with continuous batching and prefix caching."""
 
+    embedded = True
+
     def __init__(
         self,
         *,
@@ -78,6 +80,11 @@ class LocalEngine(Engine):
         tokenizer = self._model.tokenizer
         tokens = await self._in_thread(lambda: tokenizer.encode(text, parse_special=parse_special))
         return self._model.prompts.with_beginning(tokens) if add_special else tokens
+
+    async def spell(self, text: str) -> list[tuple[int, bytes]]:
+        tokens = self._model.compiler.tokens
+        ids = await self._in_thread(tokens.spell, text.encode())
+        return [(token, tokens.pieces[token]) for token in ids]
 
     async def detokenize(self, tokens: Sequence[int]) -> bytes:
         self._model.prompts.check_ids(tokens, "tokens")

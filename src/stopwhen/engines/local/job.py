@@ -8,6 +8,7 @@ import numpy as np
 
 from stopwhen.detokenizer import Detokenizer
 from stopwhen.engines.local.bias import Bias
+from stopwhen.engines.local.detour import TokenDetour
 from stopwhen.engines.local.model import Model
 from stopwhen.engines.local.runner import Logits
 from stopwhen.engines.local.sampler import Sampler
@@ -72,6 +73,9 @@ class Job:
         self._steering = (
             Steering(request.avoid, request.prefix, tokenizer) if request.avoid else None
         )
+        self._detour = None
+        if request.ruled_out:
+            self._detour = TokenDetour(request.ruled_out, model.compiler.tokens, self._owed)
         self._sampler = Sampler(
             settings,
             len(self._pieces),
@@ -106,6 +110,8 @@ class Job:
         self._bias.apply(logits)
         if self._steering:
             self._steering.apply(logits, self.tokens)
+        if self._detour:
+            self._detour.apply(logits)
         if self._generated < self._min_tokens:
             logits[self._too_early] = -np.inf
         if constraint:
@@ -141,6 +147,8 @@ class Job:
         self.tokens.append(token)
         self._sampler.accept(token)
         self._bias.accept(token)
+        if self._detour:
+            self._detour.accept(piece)
         if self._constraint and self._constraint.active and not ending:
             self._constraint.accept(token)
         finished = ending or bool(self._constraint and self._constraint.finished)
@@ -159,7 +167,7 @@ class Job:
         step = Step(tokens=1, is_end_token=ending and token not in self._stop_ids)
         if shown or not ending:
             step.text = self._detokenizer.feed(token, healed) if shown else ""
-            step.token_ids = (token,)
+            step.token_ids, step.mid_character = (token,), self._detokenizer.mid_character
             if scores is not None:
                 step.logprobs = (self._score(token, piece if shown else b"", scores),)
         if finished:

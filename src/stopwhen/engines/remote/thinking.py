@@ -20,7 +20,7 @@ from stopwhen.errors import RequestError, StopwhenError, unsupported
 from stopwhen.formats import THINK, Piece, Splitter, Thinking, place_after
 from stopwhen.formats.thinking import speaks_of_thinking, thinking_of
 from stopwhen.params import is_neutral
-from stopwhen.rules.base import can_recover
+from stopwhen.rules.options import closes_thinking
 from stopwhen.transcript import TokenSpan
 
 Answer = TypeVar("Answer")
@@ -101,7 +101,7 @@ async def refuse_unless_closable(
     params = request.params
     has_budget = not is_neutral("thinking_budget", params)
     is_new_message = isinstance(request.prompt, Conversation) and not request.prefix
-    if not (is_new_message and (has_budget or can_recover(params.get("stop_when")))):
+    if not (is_new_message and (has_budget or closes_thinking(params.get("stop_when")))):
         return
     thinks, model = await _opens(THINK, first, rest), server.base(params.get("model"))
     if any(step.reasoning for step in first):

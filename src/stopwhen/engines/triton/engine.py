@@ -105,6 +105,12 @@ class TritonEngine(Engine):
         tokens = await asyncio.to_thread(self._tokenizer.encode, text, parse_special=parse_special)
         return prompts.with_beginning(tokens) if add_special else tokens
 
+    async def spell(self, text: str) -> list[tuple[int, bytes]]:
+        if not (self._tokenizer and self._target.model.takes_tokens):
+            return []
+        ids = await asyncio.to_thread(self._tokenizer.encode_fragment, text.encode())
+        return [(token, self._tokenizer.pieces[token]) for token in ids]
+
     async def detokenize(self, tokens: Sequence[int]) -> bytes:
         if not (self._tokenizer and self._builder.prompts):
             raise RequestError(NEEDS_TOKENIZER)

@@ -41,14 +41,12 @@ class Detector:
         patience: How much repetition to sit through, as a multiple of the normal amount.
         thinking: Whether the text is reasoning, which goes over the same ground for much longer.
         cutting: Whether to hold back text that may turn out to be a needless copy.
-        retries: Passed on in the match.
     """
 
-    def __init__(self, patience: float, thinking: bool, cutting: bool, retries: int) -> None:
+    def __init__(self, patience: float, thinking: bool, cutting: bool) -> None:
         self.held = 0
         self._patience = patience
         self._cutting = cutting
-        self._retries = retries
         self._echoes = Echoes()
         self._recycling = Recycling(patience, thinking)
         self._position = 0
@@ -131,7 +129,7 @@ class Detector:
         offset, end = self._position - len(text), self._position
         released = self._released - offset
         cut = start if start >= released else word_end(text, released)
-        return Match(offset + start, end, end, offset + cut, "length", self._retries)
+        return Match(offset + start, end, end, offset + cut, "length")
 
     def _text(self) -> str:
         """The latest text. Joining it costs its length, so new blocks gather until it is needed."""

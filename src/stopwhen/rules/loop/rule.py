@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, ClassVar, Literal
 
-from stopwhen.rules.base import Options, Scope, Search
+from stopwhen.rules.base import ACTIONS, ActionName, CommonOptions, Scope, Search
 from stopwhen.rules.loop.detector import Detector
 from stopwhen.rules.loop.limits import MAX_LOOP_RETRIES
 from stopwhen.rules.matcher import Matcher
@@ -15,7 +15,6 @@ if TYPE_CHECKING:
     from typing_extensions import Unpack
 
 Sensitivity = Literal["low", "normal", "high"]
-Action = Literal["stop", "recover"]
 
 #: How much repetition each sensitivity sits through, as a multiple of the normal amount.
 PATIENCE: dict[Sensitivity, float] = {"low": 2.0, "normal": 1.0, "high": 0.4}
@@ -33,9 +32,9 @@ class Loop(Search):
         enum=list(PATIENCE),
         default="normal",
     )
-    action: Action = setting(
+    action: ActionName = setting(
         "Whether to end the reply, or go back to where the loop began and continue another way.",
-        enum=["stop", "recover"],
+        enum=ACTIONS,
         default="stop",
     )
     retries: int = setting(
@@ -47,21 +46,23 @@ class Loop(Search):
     )
 
     @property
-    def recovers(self) -> bool:
-        return self.action == "recover"
+    def default_retries(self) -> int:
+        return self.retries
+
+    def keeps(self, action: ActionName, inserts: bool) -> bool:
+        return True  # Even after its retries, since the copies show what happened.
 
     def matcher(self, before: str, cutting: bool, thinking: bool = False) -> Matcher:
         """A matcher for one part of a reply. `thinking` says that the part is reasoning."""
-        retries = self.retries if self.recovers else 0
-        return Detector(PATIENCE[self.sensitivity], thinking, cutting or self.recovers, retries)
+        return Detector(PATIENCE[self.sensitivity], thinking, cutting)
 
 
 def loop(
     *,
     sensitivity: Sensitivity = "normal",
-    action: Action = "stop",
+    action: ActionName = "stop",
     retries: int = 2,
-    **options: Unpack[Options],
+    **options: Unpack[CommonOptions],
 ) -> Loop:
     """Stop when the model repeats itself: exactly, under rising numbers, or with small changes.
 
@@ -74,4 +75,4 @@ def loop(
         retries: How often one reply may recover before a loop ends it.
         **options: As on every rule. `keep=False` cuts the needless copies from the reply.
     """
-    return Loop(sensitivity, action, retries, **options)
+    return Loop(sensitivity=sensitivity, action=action, retries=retries, **options)

@@ -4,15 +4,21 @@ from __future__ import annotations
 
 import io
 from dataclasses import dataclass, field
+from typing import Literal
 
 from stopwhen.errors import RequestError
 from stopwhen.formats import Part, Place
 from stopwhen.rules.limits import MAX_REREAD_LENGTH, MAX_SEARCHES
+from stopwhen.rules.loop import Loop
+from stopwhen.rules.options import Resolved
 from stopwhen.rules.regex import WorkBudget
 
 #: A long piece is shown to the trackers this many characters at a time, so that a search which
 #: starts again after each match has little to go over twice.
 STRIDE = 128
+
+#: Why a part has no more text: the model ended it, tokens or time ran out, or another part began.
+Ending = Literal["end", "cut", "interrupted"]
 
 
 @dataclass(slots=True)
@@ -54,7 +60,9 @@ class Buffer:
         forced: Where the forced start ends.
         protected: Where the forced start and the first `min_tokens` tokens end, so far.
         protecting: Whether the last piece was among those tokens.
-        closed: Whether `length` is the end of the part.
+        inserted: Where each inserted text begins and ends.
+        closed: Why `length` is the end of the part, once it is.
+        base: Added to a position, it gives one that is past all those of the earlier parts.
         token_ends: For each token, the position at which its piece ends.
     """
 
@@ -68,7 +76,9 @@ class Buffer:
         self.previous = self.length = 0
         self.latest = ""
         self.protecting = False
-        self.closed = False
+        self.inserted: list[tuple[int, int]] = []
+        self.closed: Ending | None = None
+        self.base = 0
         self.token_ends: list[int] = []
         self.token_ids: list[int] = []
         self.logprobs: list[float] = []
@@ -81,6 +91,21 @@ class Buffer:
         text = self.io.read(end - start)
         self.io.seek(self.total)
         return text
+
+    def protects(self, end: int, leaf: Resolved) -> bool:
+        """Whether a match that ends here cannot fire. `min_tokens` holds off only a stop."""
+        if leaf.is_operators or not leaf.rule.protectable:
+            return False
+        if end <= (self.protected if leaf.action == "stop" else self.forced):
+            return True
+        return any(start < end <= stop for start, stop in self.inserted)
+
+    def withholds(self, leaf: Resolved) -> bool:
+        """Whether the beginning of a match is dropped, where the part has ended in one.
+
+        Otherwise `max_tokens` would show all but the last token of what the operator hides.
+        """
+        return self.closed == "cut" and leaf.is_operators and not isinstance(leaf.rule, Loop)
 
     def reveal(self) -> None:
         """Let trackers read another stride of what has arrived."""

@@ -7,7 +7,7 @@ import inspect
 import os
 from collections.abc import Awaitable, Callable
 from functools import cache
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeGuard
 
 from stopwhen.errors import RequestError
 from stopwhen.rules.limits import MAX_FUNCTION_THREADS
@@ -17,16 +17,16 @@ if TYPE_CHECKING:
 
 
 class Query(NamedTuple):
-    """A yes-or-no call, such as a stop function's. Run it before asking its source for more."""
+    """A call, such as a stop function's. Run it before asking its source for more."""
 
-    call: Callable[[], bool | Awaitable[bool]]
+    call: Callable[[], object]
     may_block: Callable[[], bool]
-    answer: Callable[[bool], object]
+    answer: Callable[[Any], object]
 
     def run(self) -> None:
         """Make the call on this thread."""
         verdict = self.call()
-        if not isinstance(verdict, bool):
+        if _is_pending(verdict):
             if inspect.iscoroutine(verdict):
                 verdict.close()
             raise cannot_await("that returned an awaitable")
@@ -34,7 +34,6 @@ class Query(NamedTuple):
 
     async def run_async(self) -> None:
         """Make the call without holding up the event loop."""
-        verdict: bool | Awaitable[bool]
         if self.may_block():
             import asyncio  # Already loaded by now, and slow to load for those who never need it.
 
@@ -42,7 +41,11 @@ class Query(NamedTuple):
             verdict = await loop.run_in_executor(function_threads(), context.run, self.call)
         else:
             verdict = self.call()
-        self.answer(verdict if isinstance(verdict, bool) else await verdict)
+        self.answer(await verdict if _is_pending(verdict) else verdict)
+
+
+def _is_pending(verdict: object) -> TypeGuard[Awaitable[object]]:
+    return not isinstance(verdict, bool) and inspect.isawaitable(verdict)
 
 
 async def _let_others_run() -> bool:
@@ -53,6 +56,9 @@ async def _let_others_run() -> bool:
 
 #: Gives the event loop a turn in the middle of long work.
 PAUSE = Query(_let_others_run, lambda: False, lambda _: None)
+
+#: Asks for nothing, where the next thing to do is to ask for more.
+READ_ON = Query(lambda: True, lambda: False, lambda _: None)
 
 
 def cannot_await(label: str) -> RequestError:

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import math
 import time
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from copy import copy
 from dataclasses import dataclass, field
@@ -11,11 +13,13 @@ from itertools import pairwise
 from typing import get_args
 
 from stopwhen.formats import THINK, Kind, Part, Piece, place_after
-from stopwhen.rules.base import Rule, can_recover
+from stopwhen.rules.base import ActionName, Rule
+from stopwhen.rules.limits import MAX_ACTIONS
 from stopwhen.rules.matcher import FinishReason
+from stopwhen.rules.options import Resolved, acts
 from stopwhen.rules.stopped_by import StoppedBy
-from stopwhen.rules.watching.buffer import STRIDE, Budget, Buffer
-from stopwhen.rules.watching.queries import PAUSE, Query
+from stopwhen.rules.watching.buffer import STRIDE, Budget, Buffer, Ending
+from stopwhen.rules.watching.queries import PAUSE, READ_ON, Query
 from stopwhen.rules.watching.trackers import CheckTracker, Hit, Question, Task
 from stopwhen.rules.watching.tree import compile_rule
 
@@ -36,24 +40,32 @@ _PARTS: dict[Kind, Part] = {
 class _Input:
     """A piece that was pushed, and the questions that were answered yes before the next.
 
-    If `part` is set, it is the beginning of that part instead.
+    If `part` is set, it is the beginning of that part instead, after the last had its `ending`.
+
+    Attributes:
+        inserted: Whether the text was written on the model's behalf.
+        writer: The rule that wrote it, if one did, and the position at which it reads on.
     """
 
     text: str = ""
     token_ids: Sequence[int] | None = ()
     logprobs: Sequence[float] | None = None
     part: Part | None = None
+    ending: Ending = "end"
+    inserted: bool = False
+    writer: tuple[int, int] | None = None
     affirmed: set[tuple[int, int]] = field(default_factory=set)
 
 
 class Reader:
     """Reads one reply, part by part.
 
-    `read`, `finish` and `rewind` yield queries, which the caller runs; then `take` has the safe
-    text. `push`, `advance` and `release` are the same work in single steps, for one part.
+    `read`, `finish`, `rewind` and `insert` yield queries, which the caller runs; then `take` has
+    the safe text. `push`, `advance` and `release` are the same work in single steps, for one part.
 
     Args:
         rule: What to stop on, or None to let everything through.
+        operators: The operator's rule, which comes first and whose match is never shown.
         part: The part that the reply begins in.
         start: That part's forced start. Rules read it, but it is the caller's to send.
         min_tokens: How many tokens cannot end the reply.
@@ -63,12 +75,14 @@ class Reader:
 
     Attributes:
         part: The part that is being read.
-        closed: Whether it has ended.
+        closed: Why it has ended, if it has.
+        can_act: Whether the reply could be continued from here. If not, rules can only stop it.
         unsent: For each part, the text that has become safe to send and has not been taken.
-        hit: The match that ended the reply.
+        hit: The match that has fired. Unless its action is taken, it ends the reply.
         stopped_by: Its report; or else that of a match which only the beginning of a call settled,
             and which ended the text ahead of the call but not the reply.
         offset: Where in the transcript the pieces that were read end.
+        text_end: Where the last of them ends that was text of the present part.
         answer_start: Where in the transcript the first piece of the answer began.
         source: What functions see as `.source`.
     """
@@ -77,6 +91,7 @@ class Reader:
         self,
         rule: Rule | None,
         *,
+        operators: Rule | None = None,
         part: Part = "answer",
         start: str = "",
         min_tokens: int = 0,
@@ -84,9 +99,11 @@ class Reader:
         returned_start: bool = True,
         offset: int = 0,
     ) -> None:
-        self.offset = self._text_end = offset
+        self.offset = self.text_end = offset
+        self._text_start = offset  # From here to `text_end` there is no markup.
         self.answer_start = offset - len(start) if start and part == "answer" else None
-        self._factory = compile_rule(rule)
+        self._factory = compile_rule(rule, operators)
+        self._guarded = operators is not None
         # Markup ahead of the start shows that the reply is split, and has left the prompt behind.
         place = place_after(prompt, THINK) if offset <= len(start) else "opening"
         self._first = (part, start, place, min_tokens)
@@ -95,9 +112,11 @@ class Reader:
         self._began = time.monotonic()
         self.unsent = dict.fromkeys(get_args(Part), "")
         # Matchers cannot unread, so going back means reading again what is kept.
-        self._inputs = [_Input()] if can_recover(rule) else None
+        self._inputs = [_Input()] if acts(rule, operators) else None
         self._replaying: set[tuple[int, int]] | None = None
-        self._rewinds = 0
+        self._taken: Counter[int] = Counter()  # The actions of each account.
+        self._resumes: dict[int, float] = {}
+        self.can_act = True
         self.source: object = None
         self._reset()
 
@@ -107,19 +126,21 @@ class Reader:
         self.stopped_by: StoppedBy | None = None
         self._returned = dict.fromkeys(get_args(Part), 0)
         self._open(Buffer(part, start, Budget(), place))
-        self._tracker = self._factory(Task(self._buffer))
+        self._tracker = self._factory(Task(self._buffer, self._resumes))
 
     def _open(self, buffer: Buffer) -> None:
         self._buffer = buffer
         self.part = buffer.part
         self._released = buffer.forced
-        self.closed = False
+        self.closed: Ending | None = None
         self._shift = self._returned[buffer.part] - (0 if self._returned_start else buffer.forced)
 
     @property
     def finish_reason(self) -> FinishReason | None:
-        """`stop`, or `length` for a loop, once a rule has fired."""
-        return self.hit.finish_reason if self.hit else None
+        """Once a rule has fired: `stop`, or `length` for a loop or an action not taken."""
+        if self.hit is None:
+            return None
+        return self.hit.finish_reason if self.hit.leaf.action == "stop" else "length"
 
     @property
     def held(self) -> int:
@@ -130,12 +151,38 @@ class Reader:
     def safe_offset(self) -> int:
         """Where in the transcript the text ends that can no longer be cut."""
         held = self._buffer.total - self._released
-        return self._text_end - held if held and self.part != "tool_call" else self.offset
+        return self.text_end - held if held and self.part != "tool_call" else self.offset
 
     @property
-    def can_retry(self) -> bool:
-        """Whether the stop is a match with retries left. Either `rewind`, or `finish`."""
-        return bool(self.hit and self.hit.retries > self._rewinds and self.part != "tool_call")
+    def action(self) -> ActionName:
+        """What is to be done about the hit. For any but `stop`, either `rewind` or `finish`."""
+        assert self.hit
+        return self._action_for(self.hit.leaf)
+
+    @property
+    def length(self) -> int:
+        """How long the text of the present part is, in the offsets of `stopped_by`."""
+        return self._shift + self._buffer.total
+
+    def offset_of(self, position: int) -> int:
+        """Where in the transcript a position of the hit is."""
+        return self.text_end - (self._buffer.total - position)
+
+    def way_back(self, offset: int) -> int:
+        """The first offset, from this one on, that the reply can go back to.
+
+        That is not in text which has been taken, nor in a forced start, markup or inserted text.
+        """
+        buffer = self._buffer
+        taken = self._released - len(self.unsent[self.part])
+        position = max(buffer.total - (self.text_end - offset), taken, buffer.forced)
+        for start, end in buffer.inserted:
+            position = end if start <= position < end else position
+        return max(self.offset_of(min(position, buffer.total)), self._text_start)
+
+    def released_after(self, offset: int) -> int:
+        """How many of the last characters in `unsent` come after an offset in the transcript."""
+        return max(0, self.offset_of(self._released) - max(offset, self._text_start))
 
     def read(
         self,
@@ -154,17 +201,21 @@ class Reader:
                 token_ids, logprobs = (), None
             part = _PARTS.get(kind)
             if part and (part != self.part or self.closed):
-                yield from self._enter(part)
+                yield from self._enter(part, "end" if kind == "closer" and text else "interrupted")
             if self.hit:
                 return
             if kind == "answer" and self.answer_start is None:
                 self.answer_start = self.offset
+            if kind == part and self.text_end != self.offset:
+                self._text_start = self.offset
             self.offset += len(text)
             if kind == "call":  # Rules may read its arguments, but cannot hold or cut them.
                 text = "".join(call.arguments for call in calls)
             elif kind != part:
+                if not self._buffer.total:
+                    self._text_start = self.text_end = self.offset
                 continue
-            self._text_end = self.offset
+            self.text_end = self.offset
             self.push(text, token_ids, logprobs)
             token_ids, logprobs = (), None
             while query := self.advance():
@@ -175,12 +226,12 @@ class Reader:
             yield from iter(self.advance, None)
             self._collect()
 
-    def finish(self) -> Iterator[Query]:
-        """End the present part, which may settle a match. A stop that could be retried stands."""
+    def finish(self, ending: Ending = "end") -> Iterator[Query]:
+        """End the present part, which may settle a match. One that awaits its action stands."""
         if self.hit:
             self.unsent[self.part] += self.release()
         elif not self.closed:
-            self.close()
+            self.close(ending)
             yield from iter(self.advance, None)
             self._collect()
 
@@ -189,37 +240,59 @@ class Reader:
         text, self.unsent[part] = self.unsent[part], ""
         return text
 
-    def discardable(self) -> str:
-        """The text that `rewind` would discard."""
-        assert self.hit
-        return self._buffer.read(max(self.hit.cut, self._released), self._buffer.total)
+    def rewind(self, offset: int) -> Iterator[Query]:
+        """Begin the hit's action: undo it, and discard the text from a `way_back` onward.
 
-    def rewind(self) -> Iterator[Query]:
-        """Undo a stop that can be retried, and discard the text from its cut onward.
-
-        Every rule is put back in the state that it had at the cut. No function is called again.
-        If this is abandoned half way, the stop stands.
+        Every rule is put back in the state that it had there, and another may fire at once. No
+        function is called again. If this is abandoned half way, the hit stands.
         """
-        if not (self.hit and self._inputs and self.can_retry):
-            raise RuntimeError("there is no recoverable stop to rewind")
-        discarded = self.discardable()
-        inputs = _shortened(self._inputs, len(discarded))
+        hit = self.hit
+        assert hit and self._inputs
+        inputs = _shortened(self._inputs, self.text_end - offset)
+        resting = {number: at for number, at in self._resumes.items() if at == math.inf}
+        if hit.leaf.writes and hit.writer is not None:
+            resting[hit.writer] = math.inf  # Until `insert`.
         fresh = copy(self)
         fresh._inputs = None
+        fresh._resumes = dict(each.writer for each in inputs if each.writer) | resting
         fresh._reset()
         for number, (previous, each) in enumerate(pairwise(inputs), 1):
             if each.part:
-                fresh.close()
+                fresh.close(each.ending)
                 fresh._replay(previous)
                 fresh._begin(each.part)
             else:
-                fresh.push(each.text, each.token_ids, each.logprobs)
+                fresh._push(each)
                 fresh._replay(each)
             if number % _PIECES_AT_ONCE == 0:
                 yield PAUSE
-        fresh._inputs, fresh._released, fresh._rewinds = inputs, self._released, self._rewinds + 1
-        fresh.offset = fresh._text_end = self._text_end - len(discarded)
+        fresh._inputs, fresh._released = inputs, min(self._released, fresh._buffer.total)
+        if recalled := self._released - fresh._released:
+            self.unsent[self.part] = self.unsent[self.part][:-recalled]
+        fresh.offset = fresh.text_end = offset
+        if offset == self.answer_start:
+            fresh.answer_start = None
+        self._taken[hit.leaf.account] += 1
         vars(self).update(vars(fresh))
+
+    def insert(self, text: str, writer: int | None = None) -> Iterator[Query]:
+        """Add text that the model did not write, and in which only the operator's rule can fire.
+
+        Args:
+            writer: That of the hit that it is for.
+        """
+        buffer, piece = self._buffer, _Input(text, inserted=True)
+        if self.part == "answer" and self.answer_start is None and text:
+            self.answer_start = self.offset
+        self.text_end = self.offset = self.offset + len(text)
+        if writer is not None:
+            piece.writer = writer, buffer.base + buffer.total + len(text)
+            self._resumes[writer] = piece.writer[1]
+        self._push(piece)
+        if self._inputs:
+            self._inputs[-1] = piece
+        yield from iter(self.advance, None)
+        self._collect()
 
     def push(
         self, text: str, token_ids: Sequence[int] | None, logprobs: Sequence[float] | None
@@ -250,9 +323,9 @@ class Reader:
             ids = None if token_ids is None else tuple(token_ids)
             self._inputs.append(_Input(text, ids, tuple(logprobs or ())))
 
-    def close(self) -> None:
+    def close(self, ending: Ending = "end") -> None:
         """Mark the end of the present part."""
-        self.closed = True
+        self.closed = ending
         self._buffer.budget.regex_work.arrive(self._buffer.total - self._buffer.length)
 
     def advance(self) -> Query | None:
@@ -262,11 +335,16 @@ class Reader:
             if buffer.length < buffer.total:
                 buffer.reveal()
             elif self.closed and not buffer.closed:
-                buffer.closed = True
+                buffer.closed = self.closed
             else:
                 return None
         if isinstance(found, Question):
             return self._query(found.asker)
+        leaf = found.leaf
+        if leaf.writes and not leaf.rejects and self._action_for(leaf) == "stop":
+            assert found.writer is not None
+            self._resumes[found.writer] = math.inf  # It cannot write, and so it rests.
+            return READ_ON
         self.hit, self.stopped_by = found, self._report(found)
         return None
 
@@ -276,7 +354,8 @@ class Reader:
         if self.hit:
             end = self.hit.end if self.hit.leaf.keep else self.hit.cut
         else:
-            end = buffer.length if buffer.closed else buffer.length - self._tracker.held
+            is_over = buffer.closed and not (self._guarded and buffer.closed == "cut")
+            end = buffer.length if is_over else buffer.length - self._tracker.held
         if end <= start:
             return ""
         self._released = end
@@ -284,31 +363,47 @@ class Reader:
             return buffer.latest[start - buffer.previous : end - buffer.previous]
         return buffer.read(start, end)
 
-    def text(self) -> str:
-        """All of the present part, as it would be returned with no cut."""
+    def text(self, *, whole: bool = False) -> str:
+        """The present part, as it would be returned with no cut, or `whole`, with any prefill."""
         buffer = self._buffer
-        return buffer.read(0 if self._returned_start else buffer.forced, buffer.total)
+        return buffer.read(0 if whole or self._returned_start else buffer.forced, buffer.total)
+
+    def _push(self, piece: _Input) -> None:
+        if piece.inserted:
+            self._buffer.inserted.append((self._buffer.total, self._buffer.total + len(piece.text)))
+        self.push(piece.text, piece.token_ids, piece.logprobs)
+
+    def _action_for(self, leaf: Resolved) -> ActionName:
+        is_spent = self._taken[leaf.account] >= leaf.allowance or self._taken.total() >= MAX_ACTIONS
+        is_misplaced = self.part == "tool_call" or (leaf.action, self.part) == ("answer", "answer")
+        return "stop" if is_spent or is_misplaced or not self.can_act else leaf.action
 
     def _collect(self) -> None:
         # Text before the cut may belong to another rule's match once the reply has gone back.
-        if not (self.hit and self.can_retry):
+        if not self.hit or self.action == "stop":
             self.unsent[self.part] += self.release()
 
-    def _enter(self, part: Part) -> Iterator[Query]:
-        if not self.hit:
-            yield from self.finish()
-            if not self.hit or part == "tool_call":
-                self._begin(part)
+    def _enter(self, part: Part, ending: Ending) -> Iterator[Query]:
+        if self.hit:
+            return
+        could_act = self.can_act
+        self.can_act &= part != "tool_call"  # Going back would lose the call.
+        yield from self.finish(ending)
+        if not self.hit or (part == "tool_call" and not self.hit.leaf.is_operators):
+            self.can_act = could_act
+            self._begin(part)
 
     def _begin(self, part: Part) -> None:
-        self._returned[self.part] = self._shift + self._buffer.total
-        self._open(Buffer(part, "", self._buffer.budget))
+        last, ending = self._buffer, self.closed or "end"
+        self._returned[self.part] = self._shift + last.total
+        self._open(Buffer(part, "", last.budget))
+        self._buffer.base = last.base + last.total + 1
         if self.hit:  # A call is spared, and the rules start afresh.
-            self.hit, self._tracker = None, self._factory(Task(self._buffer))
+            self.hit, self._tracker = None, self._factory(Task(self._buffer, self._resumes))
         else:
             self._tracker.enter(self._buffer)
         if self._inputs:
-            self._inputs.append(_Input(part=part))
+            self._inputs.append(_Input(part=part, ending=ending))
 
     def _query(self, check: CheckTracker) -> Query:
         if (known := self._replaying) is not None:
@@ -332,6 +427,9 @@ class Reader:
 
     def _report(self, hit: Hit) -> StoppedBy:
         buffer, rule = self._buffer, hit.leaf.rule
+        if hit.leaf.is_operators:
+            cut = max(hit.cut + self._shift, self._returned[buffer.part])
+            return StoppedBy(rule.type, "", cut, cut, buffer.part, name=hit.leaf.name)
         seen = buffer.read(hit.horizon, buffer.length)
         return StoppedBy(
             rule=rule.type,
@@ -352,6 +450,6 @@ def _shortened(inputs: list[_Input], characters: int) -> list[_Input]:
         if characters < 0:  # What is left of a token that the cut splits is no longer a token.
             kept.append(_Input(last.text[:-characters], affirmed=last.affirmed))
     # Tokens with no text of their own began the first character that was dropped.
-    while len(kept) > 1 and not (kept[-1].text or kept[-1].part):
+    while len(kept) > 1 and not (kept[-1].text or kept[-1].part or kept[-1].inserted):
         kept.pop()
     return kept

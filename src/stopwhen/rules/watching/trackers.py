@@ -3,34 +3,19 @@
 from __future__ import annotations
 
 from bisect import bisect_right
-from collections.abc import Awaitable, Callable
-from dataclasses import dataclass
+from collections.abc import Awaitable, Callable, Mapping
 from functools import partial
 from typing import NamedTuple, Protocol, TypeAlias
 
-from stopwhen.rules.base import Check, Leaf, Scope, Search, TokenRule
+from stopwhen.rules.base import Check, Search, TokenRule
 from stopwhen.rules.limits import MAX_LOOKBEHIND
 from stopwhen.rules.loop import Loop
 from stopwhen.rules.loop.raw import RawTextMatcher
 from stopwhen.rules.matcher import FinishReason, Match, Matcher
+from stopwhen.rules.options import Resolved
 from stopwhen.rules.output import Output
 from stopwhen.rules.regex import Regex
 from stopwhen.rules.watching.buffer import Buffer
-
-
-@dataclass(frozen=True, slots=True)
-class Resolved:
-    """A leaf with the options that it inherits, and its place in the order given."""
-
-    rule: Leaf
-    order: int
-    keep: bool
-    scope: Scope
-    name: str | None
-
-    def reads(self, buffer: Buffer) -> bool:
-        """Whether the leaf's scope covers this part of the reply."""
-        return self.scope in (buffer.part, "all")
 
 
 class Hit(NamedTuple):
@@ -39,8 +24,9 @@ class Hit(NamedTuple):
     Attributes:
         settled: How much of the buffer it took to be sure. The end of a part counts as one more.
         cut: Where the reply ends if the match is dropped.
-        protected: Whether it ends inside the forced start or the first `min_tokens` tokens.
+        protected: Whether it ends in the forced start, `min_tokens` or an inserted text.
         horizon: Where the text that the rule could see begins.
+        writer: The number of the rule that has to start afresh, if it writes at this hit.
     """
 
     settled: int
@@ -51,8 +37,8 @@ class Hit(NamedTuple):
     protected: bool
     leaf: Resolved
     finish_reason: FinishReason = "stop"
-    retries: int = 0
     horizon: int = 0
+    writer: int | None = None
 
 
 class Question(NamedTuple):
@@ -71,6 +57,8 @@ class Task(NamedTuple):
     """What a tracker is started to do.
 
     Attributes:
+        resumes: For each rule that has written, the position from which it reads again, with its
+            buffer's `base`. One that rests never does.
         origin: Where the text begins for a function, and for a pattern's `^`.
         position: Where to start looking for a match.
         strict: Whether to pass over protected matches. Those can advance `&` and `.then`.
@@ -78,6 +66,7 @@ class Task(NamedTuple):
     """
 
     buffer: Buffer
+    resumes: Mapping[int, float]
     origin: int = 0
     position: int = 0
     strict: bool = True
@@ -112,7 +101,7 @@ class SearchTracker:
         self._rule = rule
         self._leaf = leaf
         self._strict = task.strict
-        self._cutting = task.decisive and (not leaf.keep or rule.recovers)
+        self._cutting = task.decisive and leaf.cuts
         self._hit: Hit | None = None
         self._horizon = 0 if rule.looks_back else task.origin
         self._begin(task.buffer, task.position)
@@ -122,7 +111,7 @@ class SearchTracker:
         self._buffer = buffer
         self._base = self._position = position
         self._matcher: Matcher | None = None
-        if self._leaf.reads(buffer):
+        if self._leaf.reads(buffer.part):
             buffer.budget.charge(buffer.length - position if position else buffer.forced)
             before = buffer.read(max(self._horizon, position - MAX_LOOKBEHIND), position)
             self._matcher = self._new_matcher(before, at_start=not position)
@@ -156,15 +145,18 @@ class SearchTracker:
             elif not buffer.closed:
                 self.held = matcher.held
                 return None
-            elif match := matcher.finish():
+            elif (buffer.closed != "cut" or self._rule.settles_when_cut) and (
+                match := matcher.finish()
+            ):
                 self._settle(match, buffer.length + 1)
             else:
+                self.held = self.held if buffer.withholds(self._leaf) else 0
                 self._matcher = None
         return self._hit
 
     def _settle(self, match: Match, settled: int) -> None:
         start, end = self._base + match.start, self._base + match.end
-        protected = end <= self._buffer.protected
+        protected = self._buffer.protects(end, self._leaf)
         if protected and self._strict:
             self._begin(self._buffer, end)
             return
@@ -180,7 +172,6 @@ class SearchTracker:
             protected,
             leaf,
             match.finish_reason,
-            match.retries,
             self._horizon,
         )
 
@@ -207,7 +198,7 @@ class TokenTracker:
 
     def advance(self) -> Hit | None:
         buffer, leaf = self._buffer, self._leaf
-        if buffer.length < buffer.total or not leaf.reads(buffer):
+        if buffer.length < buffer.total or not leaf.reads(buffer.part):
             return self._hit
         while not self._hit and self._next < len(buffer.token_ends):
             index, self._next = self._next, self._next + 1
@@ -225,6 +216,26 @@ class TokenTracker:
         return self._buffer.token_ends[index - 1] if index > 0 else self._buffer.forced
 
 
+class EndTracker:
+    """Fires when the model itself ends a part."""
+
+    held = 0
+
+    def __init__(self, leaf: Resolved, task: Task) -> None:
+        self._leaf = leaf
+        self._buffer = task.buffer
+
+    def enter(self, buffer: Buffer) -> None:
+        self._buffer = buffer
+
+    def advance(self) -> Hit | None:
+        buffer, leaf = self._buffer, self._leaf
+        if buffer.closed != "end" or not leaf.reads(buffer.part):
+            return None
+        end = buffer.length
+        return Hit(end + 1, end, leaf.order, end, end, False, leaf)
+
+
 class CheckTracker:
     """Says when a check is due and what to show it. The caller makes the call, as it may block."""
 
@@ -240,14 +251,14 @@ class CheckTracker:
         self._leaf = leaf
         self._interval = rule.interval
         self._strict = task.strict
-        self._cutting = task.decisive and not leaf.keep
+        self._cutting = task.decisive and leaf.cuts
         self._found: Hit | Question | None = None
         self._begin(task.buffer, task.origin, task.position)
 
     def _begin(self, buffer: Buffer, origin: int, position: int) -> None:
         self.held = 0
         self._buffer = buffer
-        self._reading = self._leaf.reads(buffer)
+        self._reading = self._leaf.reads(buffer.part)
         self._origin = origin
         self._text = ""
         self._first_token = bisect_right(buffer.token_ends, origin) if origin else 0
@@ -255,6 +266,7 @@ class CheckTracker:
         # A line is shown whole, even if the forced start began it.
         self._checked = position if self._interval == "line" else max(position, buffer.forced)
         self._scanned = self._end = position
+        self._asked = False
 
     def enter(self, buffer: Buffer) -> None:
         self._begin(buffer, 0, 0)
@@ -266,10 +278,12 @@ class CheckTracker:
                 self.held = max(0, self._buffer.length - self._checked) if self._cutting else 0
                 return None
             self._end = min(settled, self._buffer.length)
-            if self._strict and self._is_protected():
+            # A validator is asked about the whole part in the end, whoever wrote its last lines.
+            is_last_word = self.rule.rejects and settled > self._buffer.length
+            if is_last_word or not (self._strict and self._is_protected()):
+                self._found, self._asked = Question(settled, -1, self._leaf.order, self), True
+            elif not self.rule.rejects:
                 self._move_on()
-            else:
-                self._found = Question(settled, -1, self._leaf.order, self)
         return self._found
 
     @property
@@ -308,15 +322,20 @@ class CheckTracker:
             self._scanned = buffer.length if newline < 0 else self._scanned + newline + 1
             if newline >= 0:
                 return self._scanned
-        elif buffer.length == buffer.total:
+        elif self._interval != "end" and buffer.length == buffer.total:
             new_tokens = len(buffer.token_ends) - self._tokens_checked
             if new_tokens >= self._interval or (unchecked and self._interval == 1):
                 return buffer.length
+        if self.rule.rejects and buffer.closed == "end":  # Even an empty answer has to pass.
+            unchecked |= not self._asked
         return buffer.length + 1 if buffer.closed and unchecked else None
 
     def _is_protected(self) -> bool:
         # A token without text ends where the one before it does, so position alone cannot tell.
-        return self._buffer.protecting or self._checked < self._end <= self._buffer.protected
+        buffer, leaf = self._buffer, self._leaf
+        if buffer.protecting and leaf.action == "stop" and not leaf.is_operators:
+            return True
+        return self._checked < self._end and buffer.protects(self._end, leaf)
 
     def _move_on(self) -> None:
         self._found = None

@@ -1,22 +1,24 @@
-"""The tree of trackers that a rule compiles to, with those of `any`, `all`, `sequence`, `count`."""
+"""The tree of trackers that a rule compiles to, and those of them that hold others."""
 
 from __future__ import annotations
 
 import itertools
 from collections.abc import Iterator, Sequence
 from functools import partial
-from typing import NamedTuple
 
-from stopwhen.rules.base import Check, Leaf, Rule, Scope, Search, TokenRule
+from stopwhen.rules.aho_corasick import automaton_for
+from stopwhen.rules.base import Check, Rule, Scope, Search, TokenRule
 from stopwhen.rules.combinations import AllOf, AnyOf, InSequence
+from stopwhen.rules.end import End
+from stopwhen.rules.options import Inherited, Resolved, leaves
 from stopwhen.rules.text import Text
 from stopwhen.rules.watching.buffer import Buffer
-from stopwhen.rules.watching.texts import TextTracker, automaton_for
+from stopwhen.rules.watching.texts import TextTracker
 from stopwhen.rules.watching.trackers import (
     CheckTracker,
+    EndTracker,
     Hit,
     Question,
-    Resolved,
     SearchTracker,
     Task,
     TokenTracker,
@@ -161,34 +163,87 @@ def _no_sooner(found: Hit | Question | None, settled: int) -> Hit | Question | N
     return found._replace(settled=settled) if found and found.settled < settled else found
 
 
-class _Inherited(NamedTuple):
-    """The options of the rules around this one. The innermost that is set applies."""
+class WriterTracker:
+    """A rule that writes on the model's behalf. It starts afresh after each text of its own."""
 
-    orders: Iterator[int]
-    keep: bool | None = None
-    scope: Scope | None = None
-    name: str | None = None
+    def __init__(self, factory: TrackerFactory, number: int, task: Task) -> None:
+        self.held = 0
+        self._factory = factory
+        self._number = number
+        self._task = task
+        self._tracker: Tracker | None = None
 
-    def inside(self, rule: Rule) -> _Inherited:
-        keep = self.keep if rule.keep is None else rule.keep
-        return _Inherited(self.orders, keep, rule.scope or self.scope, rule.name or self.name)
+    def enter(self, buffer: Buffer) -> None:
+        self._task = self._task.on(buffer)
+        if self._tracker:
+            self._tracker.enter(buffer)
 
-    def resolve(self, leaf: Leaf) -> Resolved:
-        keep = leaf.default_keep if self.keep is None else self.keep
-        return Resolved(leaf, next(self.orders), keep, self.scope or leaf.default_scope, self.name)
+    def advance(self) -> Hit | Question | None:
+        buffer = self._task.buffer
+        position = self._task.resumes.get(self._number, 0) - buffer.base
+        if position > buffer.length:
+            self.held, self._tracker = 0, None
+            return None
+        if not self._tracker:
+            self._tracker = self._factory(self._task._replace(position=max(0, int(position))))
+        found = self._tracker.advance()
+        self.held = self._tracker.held
+        return found._replace(writer=self._number) if isinstance(found, Hit) else found
 
 
-def compile_rule(rule: Rule | None) -> TrackerFactory:
-    """TrackerFactory a rule for one reply. No rule at all never fires."""
-    return _compile_any([rule] if rule else [], _Inherited(itertools.count()))
+class OperatorTracker:
+    """The operator's rule, ahead of the request's.
+
+    A hit of the request's waits while the operator's rule holds any text that it has read.
+    Otherwise it could keep, report or merely confirm the beginning of what is to be hidden.
+    """
+
+    def __init__(self, operators: TrackerFactory, requests: TrackerFactory, task: Task) -> None:
+        self.held = 0
+        self._buffer = task.buffer
+        self._operators, self._requests = operators(task), requests(task)
+        self._waiting: Hit | None = None
+
+    def enter(self, buffer: Buffer) -> None:
+        self._buffer, self._waiting = buffer, None
+        self._operators.enter(buffer)
+        self._requests.enter(buffer)
+
+    def advance(self) -> Hit | Question | None:
+        guarding, length = self._operators.advance(), self._buffer.length
+        if isinstance(guarding, Question):
+            return guarding
+        open_until = guarding.cut if guarding else length - self._operators.held
+        found = self._waiting or self._requests.advance()
+        if found is None:
+            self.held = max(length - open_until, self._requests.held)
+            return guarding
+        if min(found.settled, length) <= open_until and not (guarding and guarding[:3] < found[:3]):
+            self._waiting = None
+            return found
+        if isinstance(found, Hit):
+            self._waiting = found
+            self.held = length - min(open_until, found.cut if found.leaf.cuts else found.end)
+            return guarding
+        return guarding or found
 
 
-def _compile(rule: Rule, around: _Inherited) -> TrackerFactory:
+def compile_rule(rule: Rule | None, operators: Rule | None = None) -> TrackerFactory:
+    """Compile a request's rule, and any of the operator's, for one reply. None never fires."""
+    around = Inherited(itertools.count())
+    requests = _compile_any([rule] if rule else [], around, outermost=True)
+    if operators is None:
+        return requests
+    guard = _compile_any([operators], around._replace(is_operators=True), outermost=True)
+    return partial(OperatorTracker, guard, requests)
+
+
+def _compile(rule: Rule, around: Inherited) -> TrackerFactory:
     once = _compile_once(rule, around.inside(rule))
     return once if rule.count == 1 else partial(CountTracker, once, rule.count)
 
 
-def _compile_once(rule: Rule, options: _Inherited) -> TrackerFactory:
+def _compile_once(rule: Rule, options: Inherited) -> TrackerFactory:
     match rule:
         case AnyOf():
             return _compile_any(rule.rules, options)
@@ -202,18 +257,24 @@ def _compile_once(rule: Rule, options: _Inherited) -> TrackerFactory:
             return partial(SearchTracker, rule, options.resolve(rule))
         case TokenRule():
             return partial(TokenTracker, rule, options.resolve(rule))
+        case End():
+            return partial(EndTracker, options.resolve(rule))
         case Check():
             return partial(CheckTracker, rule, rule.test(), options.resolve(rule))
     raise TypeError(f"{type(rule).__name__} is not a kind of rule that can be watched")
 
 
-def _compile_any(rules: Sequence[Rule], options: _Inherited) -> TrackerFactory:
+def _compile_any(
+    rules: Sequence[Rule], options: Inherited, *, outermost: bool = False
+) -> TrackerFactory:
     factories: list[TrackerFactory] = []
-    texts: dict[tuple[bool, Scope], list[Resolved]] = {}
+    texts: dict[tuple[bool, Scope, str], list[Resolved]] = {}
     for rule, around in _alternatives(rules, options):
-        if isinstance(rule, Text) and rule.count == 1:
+        if outermost and any(leaf.writes for leaf in leaves(rule, around=around)):
+            factories.append(partial(WriterTracker, _compile(rule, around), next(around.numbers)))
+        elif isinstance(rule, Text) and rule.count == 1:
             leaf = around.inside(rule).resolve(rule)
-            texts.setdefault((leaf.keep, leaf.scope), []).append(leaf)
+            texts.setdefault((leaf.keep, leaf.scope, leaf.action), []).append(leaf)
         else:
             factories.append(_compile(rule, around))
     factories += map(_compile_texts, texts.values())
@@ -222,7 +283,7 @@ def _compile_any(rules: Sequence[Rule], options: _Inherited) -> TrackerFactory:
     return lambda task: AnyTracker([start(task) for start in factories])
 
 
-def _alternatives(rules: Sequence[Rule], around: _Inherited) -> Iterator[tuple[Rule, _Inherited]]:
+def _alternatives(rules: Sequence[Rule], around: Inherited) -> Iterator[tuple[Rule, Inherited]]:
     """Open up nested `any` rules, so that all their texts can share one pass."""
     for rule in rules:
         if isinstance(rule, AnyOf) and rule.count == 1:
@@ -231,6 +292,6 @@ def _alternatives(rules: Sequence[Rule], around: _Inherited) -> Iterator[tuple[R
             yield rule, around
 
 
-def _compile_texts(leaves: Sequence[Resolved]) -> TrackerFactory:
-    texts = tuple(text for leaf in leaves for text in leaf.rule.literals())
-    return partial(TextTracker, automaton_for(texts), leaves)
+def _compile_texts(group: Sequence[Resolved]) -> TrackerFactory:
+    texts = tuple(text for leaf in group for text in leaf.rule.literals())
+    return partial(TextTracker, automaton_for(texts), group)

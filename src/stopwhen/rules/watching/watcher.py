@@ -6,9 +6,11 @@ from collections.abc import Sequence
 
 from stopwhen.errors import RequestError, StopwhenError
 from stopwhen.rules import parsing
-from stopwhen.rules.base import Rule, RuleLike, can_recover
+from stopwhen.rules.base import Rule, RuleLike
 from stopwhen.rules.function import Function
 from stopwhen.rules.matcher import FinishReason
+from stopwhen.rules.options import leaves
+from stopwhen.rules.require import Require
 from stopwhen.rules.stopped_by import StoppedBy
 from stopwhen.rules.watching.queries import cannot_await
 from stopwhen.rules.watching.reader import Reader
@@ -42,7 +44,7 @@ class Watcher(Watching):
         returned_start: Whether the offsets in `stopped_by` count `start`.
 
     Raises:
-        RequestError: The rule is malformed, has an `async` function or recovers from loops.
+        RequestError: The rule is malformed, has an `async` function, or does more than stop.
     """
 
     def __init__(
@@ -114,15 +116,17 @@ class Watcher(Watching):
 def watchable(given: RuleLike, *, can_await: bool = False, min_tokens: int = 0) -> Rule:
     """Build a rule for a caller that only watches a model, and refuse what it cannot honour."""
     rule = parsing.rule(given)
-    if can_recover(rule):
-        raise RequestError(
-            'action="recover" has to rewind the model, which only stopwhen\'s LLM and server can '
-            'do; use action="stop" here',
-            param="stop_when",
-        )
-    for member in rule.walk():
-        if isinstance(member, Function) and member.is_async and not can_await:
-            raise cannot_await(member.label)
+    for leaf in leaves(rule):
+        if leaf.action != "stop":
+            action = "retry (or recover)" if leaf.action == "retry" else leaf.action
+            raise RequestError(
+                f"the {leaf.rule.type} rule's action, {action}, has to rewind the model, which "
+                'only stopwhen\'s LLM and server can do; use action="stop" here',
+                param="stop_when",
+            )
+        asked = leaf.rule.validator if isinstance(leaf.rule, Require) else leaf.rule
+        if isinstance(asked, Function) and asked.is_async and not can_await:
+            raise cannot_await(asked.label)
     if min_tokens < 0:
         raise RequestError("must be at least 0", param="min_tokens")
     return rule

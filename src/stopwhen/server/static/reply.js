@@ -44,8 +44,8 @@ class ReplyView {
   take({ choices: [choice], usage }) {
     const output = element("output");
     const following = output.scrollHeight - output.scrollTop - output.clientHeight < 30;
-    const answer = choice?.text ?? choice?.delta?.content;
-    const reasoning = choice?.delta?.reasoning_content;
+    const answer = choice?.text ?? choice?.delta?.content ?? choice?.delta?.refusal;
+    const reasoning = choice?.delta?.reasoning_content ?? choice?.delta?.reasoning;
     if (answer) element("answer").append(answer);
     if (reasoning) element("reasoning").append(reasoning);
     if (choice?.stopped_by) highlight(choice.stopped_by);

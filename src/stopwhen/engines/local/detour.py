@@ -1,0 +1,44 @@
+"""The logits processor of a retry."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+
+from stopwhen.engines.detour import COMPLETING, Detour, RuledOut
+from stopwhen.engines.local.runner import Logits
+from stopwhen.grammar.vocabulary import Tokens
+
+
+class TokenDetour(Detour):
+    """Penalises every token that keeps to a path, in whatever way it spells it.
+
+    Args:
+        owed: The end of the prefix that token healing has taken back, and that comes first.
+    """
+
+    def __init__(self, paths: Sequence[RuledOut], tokens: Tokens, owed: bytes) -> None:
+        super().__init__(
+            path._replace(text=owed + path.text, free=len(owed) + path.free) for path in paths
+        )
+        self._tokens = tokens
+        tokens.starting_with(b"\0")  # This builds its index, which the step loop must not wait for.
+
+    def apply(self, logits: Logits) -> None:
+        pieces = self._tokens.pieces
+        for path in self.paths:
+            for token in self._keeping_to(path):
+                logits[token] -= path.cost(pieces[token])
+        if not self.may_end:
+            logits[list(self._tokens.end_ids)] -= COMPLETING
+
+    def _keeping_to(self, path: RuledOut) -> Iterator[int]:
+        tokens = self._tokens
+        for size in range(1, len(path.text) + 1):
+            longer = tokens.starting_with(path.text[:size])
+            if size == len(path.text) or not longer:
+                yield from longer
+                return
+            for token in longer:  # The shortest come first.
+                if len(tokens.pieces[token]) > size:
+                    break
+                yield token

@@ -1,0 +1,141 @@
+"""A retry on an engine whose logits are out of reach."""
+
+from __future__ import annotations
+
+import asyncio
+import re
+import string
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+
+from stopwhen.engines.detour import Detour
+from stopwhen.engines.protocol import Engine, Request, Step
+from stopwhen.grammar import begins
+from stopwhen.transcript import Logprob
+
+#: The alternatives to ask for. It is as many as vLLM and OpenAI give by default.
+_ALTERNATIVES = 20
+#: The temperature for an engine that gives none, at first and at most, and what a failure adds.
+_WARM, _HOT, _HEATING = 0.8, 2.0, 0.3
+#: The logprob that is taken for a character which is in no alternative.
+_UNLIKELY = -50.0
+
+#: A control token, or half a character.
+_NO_TEXT = re.compile(r"<[^<>]+>|\[/?[A-Z_]+\]|.*\ufffd.*|", re.DOTALL)
+
+
+class Resampler:
+    """Reads one request's steps until the reply has left the paths that are ruled out.
+
+    Where a token keeps to one, it is weighed against the engine's alternatives, with the penalty
+    that an embedded engine would apply, and the best takes its place. Without alternatives, all
+    that can be done is to sample at a higher temperature. Either way, the request then has to end,
+    and the next goes on with the client's own parameters.
+
+    Args:
+        scores: Whether to ask for alternatives.
+
+    Attributes:
+        request: What to send.
+        scores: Whether the engine has given them where they were needed.
+        has_left: Whether the last step was off every path.
+    """
+
+    def __init__(self, engine: Engine, request: Request, *, scores: bool) -> None:
+        self.scores = scores
+        self.has_left = False
+        self._engine = engine
+        self._asked = request
+        self._detour = Detour(request.ruled_out)
+        self._written = b""
+        params, alternatives = request.params.copy(), request.alternatives
+        if scores:
+            alternatives = max(alternatives or 0, _ALTERNATIVES)
+        elif "temperature" in engine.supports:
+            heat = min(_HOT, _WARM + _HEATING * len(request.ruled_out))
+            params["temperature"] = max(params.get("temperature", 0), heat)
+            for name in ("top_k", "top_p", "min_p"):
+                params.pop(name, None)  # type: ignore[misc]
+        if not self._detour.may_end and "min_tokens" in engine.supports:
+            params["min_tokens"] = max(params.get("min_tokens", 0), 1)
+        self.request = replace(request, params=params, alternatives=alternatives)
+
+    async def review(self, step: Step) -> Step:
+        """The step as it is to be read."""
+        detour, text = self._detour, step.reasoning + step.text
+        if step.calls:  # No server would continue after them.
+            detour.paths = []
+        if not detour.paths:
+            return self._trimmed(step)
+        if text and not any(each.top for each in step.logprobs):
+            self.scores = False
+        spelt = b""
+        for index, token in enumerate(step.logprobs or [Logprob(text, text.encode(), 0.0)]):
+            better = await self._better_than(token) if detour.cost(token.bytes) else None
+            piece = (better or token).bytes
+            spelt, self._written = spelt + piece, self._written + piece
+            detour.accept(piece)
+            if better:
+                self.has_left = True
+                return self._trimmed(await self._ending_in(step, index, better, spelt))
+        self.has_left = not (detour.paths or step.calls) and _is_whole(self._written)
+        return self._trimmed(step)
+
+    async def _better_than(self, token: Logprob) -> Logprob | None:
+        def score(each: Logprob) -> float:
+            return (each.logprob or 0.0) - self._detour.cost(each.bytes)
+
+        if not _is_whole(self._written):
+            return None
+        better = [each for each in self._alternatives(token) if score(each) > score(token)]
+        better.sort(key=score, reverse=True)
+        request = self._asked
+        if request.grammar is None:
+            return next(iter(better), None)
+        grammar, before = request.grammar, request.prefix[request.grammar_from :]
+        before += self._written.decode()
+        fitting = (each for each in better if begins(grammar, before + each.token))
+        return await asyncio.to_thread(next, fitting, None)
+
+    def _alternatives(self, token: Logprob) -> Iterator[Logprob]:
+        request = self._asked
+        bias = request.params.get("logit_bias", ())
+        entries = bias.items() if isinstance(bias, Mapping) else bias
+        shunned = {str(key) for key, amount in entries if amount is False or amount < 0}
+        # After token healing, the alternatives still begin with the end of the prefix.
+        itself = (each.bytes for each in token.top if each.logprob == token.logprob)
+        whole = next((each for each in itself if each.endswith(token.bytes)), token.bytes)
+        healed = whole.removesuffix(token.bytes)
+        for each in token.top:
+            text = each.bytes.removeprefix(healed).decode(errors="replace")
+            is_text = each.bytes.startswith(healed) and not _NO_TEXT.fullmatch(text)
+            if is_text and shunned.isdisjoint((str(each.id), each.token)):
+                yield Logprob(text, text.encode(), each.logprob, each.id, token.top)
+        if request.grammar and token.top:  # The alternatives are from before its mask.
+            for character in string.digits + string.ascii_letters + string.punctuation + " ":
+                yield Logprob(character, character.encode(), _UNLIKELY, None, token.top)
+
+    async def _ending_in(self, step: Step, index: int, token: Logprob, spelt: bytes) -> Step:
+        """The step up to one of its tokens, and another in the place of that."""
+        ids = list(step.token_ids[:index])
+        if step.token_ids and token.id is not None:
+            ids.append(token.id)
+        elif step.token_ids:
+            ids += [each for each, _ in await self._engine.spell(token.token)]
+        text = spelt.decode(errors="ignore")
+        thinks = step.reasoning and not step.text
+        step = replace(step, token_ids=ids, logprobs=[*step.logprobs[:index], token], finish=None)
+        return replace(step, reasoning=text) if thinks else replace(step, reasoning="", text=text)
+
+    def _trimmed(self, step: Step) -> Step:
+        """The step with no more logprobs than the client has asked for."""
+        wanted = self._asked.alternatives
+        if wanted is None:
+            return replace(step, logprobs=())
+        return replace(
+            step, logprobs=[replace(each, top=each.top[:wanted]) for each in step.logprobs]
+        )
+
+
+def _is_whole(text: bytes) -> bool:
+    return not text.decode(errors="replace").endswith("\ufffd")
