@@ -19,7 +19,9 @@ import schemathesis
 @schemathesis.hook
 def before_call(context, case, kwargs):
     lengths = {"max_tokens", "max_completion_tokens", "n_predict", "min_tokens"}
-    if "complet" in case.path and isinstance(case.body, dict) and not lengths & case.body.keys():
+    lengths.add("max_output_tokens")
+    generates = "complet" in case.path or case.path in ("/v1/responses", "/v1/messages")
+    if generates and isinstance(case.body, dict) and not lengths & case.body.keys():
         case.body["max_tokens"] = 2
 """
 
@@ -70,7 +72,7 @@ def test_no_value_at_or_past_a_parameters_bounds_gets_a_server_error(attempt, sp
 
 def test_no_random_request_gets_a_server_error(attempt, spec):
     # With dozens of random parameters, a request is all but sure to be refused for one of them.
-    for name in ("Chat", "Completion"):
+    for name in ("Chat", "Completion", "Response", "Message"):
         spec["components"]["schemas"][name] |= {"maxProperties": 4, "additionalProperties": False}
     assert attempt(spec, "--phases", "examples,fuzzing", "--max-examples", "100") == posts(spec)
 

@@ -79,8 +79,15 @@ async def _count(
             return plan_request(given.body() | {"max_tokens": 1}, service, chat=True).plans[0]
 
     plan = await asyncio.to_thread(planned)
-    if count := await engine.count_prompt(Request(plan.prompt, plan.params, plan.start)):
-        return count
+    try:
+        if count := await engine.count_prompt(Request(plan.prompt, plan.params, plan.start)):
+            return count
+    except RequestError as error:
+        # A prompt that does not fit is the one that a client most needs to have counted.
+        text = plan.prompt_text + plan.start
+        if error.code == "context_length_exceeded" and 0 < len(text) <= limits.MAX_TOKENIZED_TEXT:
+            return len(await engine.tokenize(text, add_special=True))
+        raise
     generation = await Generation.start(engine, [plan], time.monotonic())
     reply = await generation.reply()
     if reply.error or not reply.usage.prompt_tokens:

@@ -148,7 +148,6 @@ def test_thinking_calls_and_results_come_back_in_the_next_turn(saying, display, 
     assert user == {"role": "user", "content": "Go on."}
 
 
-@pytest.mark.xfail(reason="the remote engine does not pass these on yet")
 def test_the_model_that_answered_is_named_and_its_signature_goes_back_to_it():
     with gateway(SIGNED) as (http, behind):
         message = both(http, tools=[WEATHER])
@@ -220,7 +219,10 @@ def test_what_claude_code_sends_is_served(sent):
             {"type": "text", "text": "x-anthropic-billing-header: cc_version=2; cch=1;"},
             {"type": "text", "text": "You are an agent.", **cached},
         ],
-        "messages": [{"role": "user", "content": [{"type": "text", "text": "Hi", **cached}]}],
+        "messages": [
+            {"role": "user", "content": [{"type": "text", "text": "Hi", **cached}]},
+            {"role": "system", "content": "It is Monday."},
+        ],
         "tools": [WEATHER | cached],
         "metadata": {"user_id": "someone"},
         "max_tokens": 32000,
@@ -228,7 +230,10 @@ def test_what_claude_code_sends_is_served(sent):
         "context_management": {"edits": [{"type": "clear_thinking_20251015", "keep": "all"}]},
         "output_config": {"effort": "high"},
     }
-    assert sent(**fields)["messages"] == [{"role": "system", "content": "You are an agent."}, HI]
+    assert sent(**fields)["messages"] == [
+        {"role": "system", "content": "You are an agent."},
+        {"role": "user", "content": "Hi\nIt is Monday."},
+    ]
     with scripted_server("Hello.", template=CHATML) as (http, _):
         message = sdk(http).beta.messages.create(**ASKED, betas=["any-2025"], extra_body=fields)
     assert message.content[0].text == "Hello."
@@ -302,3 +307,5 @@ def test_the_real_model_answers_and_its_prompt_is_counted(http):
     used = sdk(http).messages.create(**asked, max_tokens=1).usage
     count = sdk(http).messages.count_tokens(**asked).input_tokens
     assert count == used.input_tokens + used.cache_read_input_tokens
+    past_the_context = asked | {"system": "Be brief." + " now" * 2000}
+    assert sdk(http).messages.count_tokens(**past_the_context).input_tokens == count + 2000

@@ -153,7 +153,6 @@ def test_thinking_comes_back_in_whichever_field_the_client_keeps(saying, asked, 
     assert tool == {"role": "tool", "tool_call_id": call["call_id"], "content": "Cold."}
 
 
-@pytest.mark.xfail(reason="the remote engine does not pass these on yet")
 def test_the_model_that_answered_is_named_and_its_signature_goes_back_to_it():
     with gateway(SIGNED) as (http, behind):
         response = both(http, tools=[WEATHER])
@@ -222,10 +221,11 @@ def test_logprobs_and_ids_are_given_when_asked_for(saying):
 
 def test_what_codex_sends_is_served_with_its_custom_and_namespaced_tools(saying, speaker):
     grammar = {"type": "grammar", "syntax": "lark", "definition": "start: /.+/"}
+    patching = {"type": "custom", "name": "apply_patch", "format": grammar}
     fields = {
         "instructions": "You are a coding agent.",
         "tools": [
-            {"type": "custom", "name": "apply_patch", "format": grammar},
+            {"type": "namespace", "name": "functions", "description": "", "tools": [patching]},
             {"type": "namespace", "name": "sky", "description": "", "tools": [WEATHER]},
             {"type": "web_search", "external_web_access": False},
         ],

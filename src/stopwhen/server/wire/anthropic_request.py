@@ -73,12 +73,16 @@ class MessagesRequest(Translation):
                 self.turn("system", "system").parts.append(part)
         if not (messages := self.take("messages")):
             raise RequestError("must be a list of at least one message", param="messages")
+        is_under_way = False
         for message, where in entries(messages, "messages"):
             role, content = message.get("role"), message.get("content")
             if role not in ("user", "assistant", "system"):
                 raise RequestError("must be user, assistant or system", param=f"{where}.role")
             if not isinstance(content, str | list):
                 raise RequestError("must be a string or a list of blocks", param=f"{where}.content")
+            if role == "system" and is_under_way and not self.engine.template:
+                role = "user"  # Many servers' templates take a system message only at the start.
+            is_under_way = is_under_way or role != "system"
             blocks = (
                 content if content and isinstance(content, list) else [text_part(content or "")]
             )
@@ -135,7 +139,7 @@ class MessagesRequest(Translation):
         thinking = self.take("thinking", {"type": "adaptive"})
         match thinking, self.fields.get("max_tokens"):
             case {"type": "disabled"}, _:
-                self.advise("reasoning_effort", "none", "thinking")
+                self.ask_effort("none", "thinking")
             case {"type": "adaptive" | "between_tools"}, _:
                 pass
             case {"type": "enabled", "budget_tokens": int(budget)}, int(most) if (
@@ -151,7 +155,7 @@ class MessagesRequest(Translation):
 
     def _read_output(self) -> None:
         output = options(self.take("output_config"), "output_config", "effort", "format")
-        self.advise("reasoning_effort", output.get("effort"), "output_config.effort")
+        self.ask_effort(output.get("effort"), "output_config.effort")
         formats = {"output_config.format": output.get("format")}
         formats["output_format"] = self.take("output_format")  # its place while in beta
         for where, given in formats.items():

@@ -92,7 +92,7 @@ class ResponsesRequest(Translation):
 
         known = ("effort", "summary", "generate_summary", "context")
         reasoning = options(self.take("reasoning"), "reasoning", *known)
-        self.advise("reasoning_effort", reasoning.get("effort"), "reasoning.effort")
+        self.ask_effort(reasoning.get("effort"), "reasoning.effort")
         self.summarizes = "summary" in reasoning or "generate_summary" in reasoning
 
         if not isinstance(include := self.take("include", []), list):
@@ -188,7 +188,6 @@ class ResponsesRequest(Translation):
 
     def _read_format(self) -> None:
         text = options(self.take("text"), "text", "format", "verbosity")
-        self.advise("verbosity", text.get("verbosity"), "text.verbosity")
         match shape := text.get("format"):
             case None | {"type": "text"}:
                 pass
@@ -203,7 +202,9 @@ class ResponsesRequest(Translation):
 
 
 def _function_name(tool: Json) -> str:
-    return "__".join(str(tool[name]) for name in ("namespace", "name") if tool.get(name))
+    """A chat has no namespaces. `functions` is the one that a tool is in by default."""
+    name, namespace = tool.get("name"), tool.get("namespace")
+    return f"{namespace}__{name}" if namespace and namespace != "functions" else str(name)
 
 
 def _with_format(tool: Json) -> str:

@@ -57,7 +57,7 @@ class Translation:
 
     def __init__(self, body: Json, engine: Engine, *, history: str) -> None:
         self.fields = {name: value for name, value in body.items() if value is not None}
-        self._engine = engine
+        self.engine = engine
         self._turns: list[Turn] = []
         self._attachments: list[Turn] = []
         self._origins = {"messages": history}
@@ -79,10 +79,10 @@ class Translation:
     def rename(self, theirs: str, ours: str) -> None:
         self.put(ours, self.take(theirs), theirs)
 
-    def advise(self, name: str, value: object, origin: str) -> None:
-        """Set what agents ask of every model, but only for one that has such a setting."""
-        template = self._engine.template
-        has_it = name in template.source if template else name in self._engine.supports
+    def ask_effort(self, value: object, origin: str) -> None:
+        """Set the effort of thinking, if the model has such a setting. Agents ask it of all."""
+        name, template = "reasoning_effort", self.engine.template
+        has_it = name in template.source if template else name in self.engine.supports
         if (has_it or (template and value == "none")) and name not in self.fields:
             self.put(name, value, origin)
 
