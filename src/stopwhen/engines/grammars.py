@@ -34,7 +34,7 @@ from stopwhen.grammar.graph import (
     walk,
 )
 from stopwhen.grammar.limits import MAX_AUTOMATON_STEPS, MAX_CACHED_TOOLS
-from stopwhen.grammar.relaxing import plainer_schemas
+from stopwhen.grammar.relaxing import plainer_schemas, stand_ins
 from stopwhen.grammar.schema import ASSERTIONS, prepare, subschemas
 from stopwhen.grammar.translation import Translation
 
@@ -60,7 +60,7 @@ _FORMATS = ("date", "time", "date-time", "uuid")
 
 def refuse_skipped_keywords(grammar: JsonSchema, server: str, *, llama_cpp: bool) -> None:
     """Refuse a keyword that XGrammar, or llama.cpp's translation, passes over in silence."""
-    for path, schema in subschemas(prepare(grammar)):
+    for path, schema in () if grammar.checked else subschemas(prepare(grammar)):
         for keyword in schema:
             if keyword in _SKIPPED or (llama_cpp and _llama_cpp_skips(keyword, schema)):
                 raise unsupported(grammar.param, f"at {path}: {server} cannot enforce {keyword!r}")
@@ -70,6 +70,11 @@ def gbnf_of(grammar: Grammar, server: str, start: str = "", owed: str = "") -> s
     """The GBNF of what may follow `start`, of which the model has yet to write `owed`."""
     if isinstance(grammar, Gbnf) and not (start or owed):
         return grammar.text
+    if isinstance(grammar, JsonSchema) and grammar.checked:
+        tidy = _tidied(start) if start[-1:].isspace() else _tidied(start).rstrip()
+        for each in stand_ins(grammar):
+            with contextlib.suppress(RequestError):
+                return gbnf_of(each, server, tidy, owed)
     root = Series([Translation().graph(Chain([_loosened(grammar)], param=grammar.param))])
     if (obstacle := _spell_out(root)) and (start or owed):
         cannot = f"{server} cannot resume {grammar.param} after a forced start"

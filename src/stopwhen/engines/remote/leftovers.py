@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable
+from collections.abc import Sequence
 from typing import Any
 
 from stopwhen.engines.extras import LABELS, Extras, Json, join_extras
@@ -17,6 +17,7 @@ class Leftovers:
 
     Attributes:
         response, choice: What was left of the latest chunk, and of its choice.
+        blank_message: What was left of the latest delta that had nothing to add.
         pending: The extras that no step has taken yet.
         usage, timings: The latest, which go with the last step.
     """
@@ -24,11 +25,12 @@ class Leftovers:
     def __init__(self, request: Request, dialect: Dialect) -> None:
         self.response: Json = {}
         self.choice: Json = {}
+        self.blank_message: Json = {}
+        self.has_thinking = False
         self.pending: list[Extras] = []
         self.usage: Json = {}
         self.timings: Json = {}
         self._is_lenient = dialect.is_lenient
-        self._names: dict[str, tuple[str, ...]] = {}
         # Our own fields are made here, and the prompt's ids come only because we ask for ids.
         self._settled = {"index", "stopped_by", "recoveries", "thinking_closed", "actions"}
         if not request.params.get("return_token_ids"):
@@ -48,24 +50,30 @@ class Leftovers:
             self.pending.append(Extras(choice=new))
         self.choice = left
 
-    def note_message(self, left: Json, calls: Iterable[tuple[CallDelta, Json]]) -> None:
-        left.pop("role", None)
+    def note_message(self, left: Json) -> None:
         # Of the fields that are null, only OpenAI's own is one that clients look for.
-        message = {name: each for name, each in left.items() if each is not None}
-        if "refusal" in left and "refusal" not in self._settled:
-            self._settled.add("refusal")
-            message["refusal"] = None
+        message = {
+            name: each for name, each in left.items() if each is not None or name == "refusal"
+        }
+        message.pop("role", None)
+        if not any(message.values()):
+            self.blank_message = left
         if message:
             self.pending.append(Extras(message=_finite(message)))
-        for call, fields in calls:
+
+    def note_calls(self, calls: Sequence[CallDelta], left: Sequence[Json]) -> None:
+        for call, fields in zip(calls, left, strict=True):
             if fields:
                 self.pending.append(Extras(calls={call.index: _finite(fields)}))
 
-    def note_names(self, field: str, names: tuple[str, ...]) -> None:
-        if self._names.get(field) != names:
-            self._names[field] = names
-            keeps_ours = self._is_lenient and field == "reasoning_content" and field not in names
-            self.pending.append(Extras(names={field: (field, *names) if keeps_ours else names}))
+    def note_thinking(self, *, usual: bool, newer: bool) -> None:
+        """Note which of `reasoning_content` and the newer `reasoning` the server writes."""
+        self.has_thinking = True
+        names = ("reasoning_content",) * (usual or self._is_lenient) + ("reasoning",) * newer
+        self.pending.append(Extras(names={"reasoning_content": names}))
+
+    def note_refusal(self) -> None:
+        self.pending.append(Extras(names={"content": ("refusal",)}))
 
     def take(self) -> Extras | None:
         pending, self.pending = self.pending, []

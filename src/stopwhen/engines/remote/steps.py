@@ -117,11 +117,11 @@ class ChunkReader:
     def _content(self, choice: Json, chunk: Json) -> Step:
         if (delta := choice.pop("delta", None)) is None:
             step = Step(choice.pop("text", None) or "")
-        elif len(delta) == 1 and type(text := delta.get("content")) is str:
-            step = Step(text)
         else:
             step = self._message(delta)
-        if not isinstance(step.text, str) or not isinstance(step.reasoning, str):
+        if not isinstance(step.text, str):
+            step.reasoning, step.text = split_parts(step.text)
+        if not isinstance(step.reasoning, str):
             raise TypeError
         if ids := choice.pop("token_ids", None):
             step.token_ids = list(map(int, ids))
@@ -144,18 +144,21 @@ class ChunkReader:
 
     def _message(self, delta: Json) -> Step:
         step, leftovers = Step(delta.pop("content", None) or ""), self._leftovers
-        if isinstance(parts := step.text, list):
-            step.reasoning, step.text = split_parts(parts)
-        if delta.get("refusal") and not step.text:  # It is the model's text, so rules read it.
-            step.text = delta.pop("refusal")
-            leftovers.note_names("content", ("refusal",))
-        thinking = {name: delta.pop(name, None) for name in ("reasoning_content", "reasoning")}
-        if names := tuple(name for name in thinking if thinking[name]):
-            step.reasoning = thinking[names[0]]
-            leftovers.note_names("reasoning_content", names)
-        entries = delta.pop("tool_calls", None) or ()
-        step.calls = tuple(map(self._calls.read, entries))
-        leftovers.note_message(delta, zip(step.calls, entries, strict=True))
+        if not delta:
+            return step
+        usual, newer = delta.pop("reasoning_content", None), delta.pop("reasoning", None)
+        if usual or newer:
+            step.reasoning = usual or newer
+            if not leftovers.has_thinking:
+                leftovers.note_thinking(usual=bool(usual), newer=bool(newer))
+        if entries := delta.pop("tool_calls", None):
+            step.calls = list(map(self._calls.read, entries))
+            leftovers.note_calls(step.calls, entries)
+        if delta and delta != leftovers.blank_message:
+            if delta.get("refusal") and not step.text:  # It is the model's text, so rules read it.
+                step.text = delta.pop("refusal")
+                leftovers.note_refusal()
+            leftovers.note_message(delta)
         return step
 
     def _end(self, reason: str, step: Step, matched: object) -> None:
