@@ -170,3 +170,54 @@ def test_an_output_whose_prompt_opened_the_thinking_begins_in_it(run):
         "  before So ",
         "  match  END",
     ]
+
+
+def test_a_ban_is_reported_with_what_it_would_do(run):
+    shown = run([{"text": "Let us delve into it."}, {"text": "Fine."}], "--ban", "DELVE")
+    assert shown.splitlines() == [
+        "row 1: ban at 7-12 of the answer, would retry",
+        "  before Let us ",
+        "  match  delve",
+        "  after   into it.",
+        "",
+        "Fired on 1 of 2 rows of the field 'text': ban 1.",
+        "Actions: retry 1. A row is read only as far as its first.",
+        "Would have saved 0 of 26 characters (0.0%).",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("rule", "action", "match", "saved"),
+    [
+        ({"type": "regex", "pattern": r"\d", "action": "retry"}, "retry", "7", 0),
+        ({"type": "text", "text": "7", "insert": "!"}, "insert", "7", 0),
+        (
+            {"type": "text", "text": "So", "scope": "reasoning", "action": "answer"},
+            "answer",
+            "So",
+            7,
+        ),
+        ({"type": "end", "insert": "More"}, "insert", "", 0),
+        ({"type": "end", "insert": "Wait", "scope": "reasoning"}, "insert", "", 0),
+        ({"type": "require", "expr": "text.contains('8')"}, "retry", "It is 7.\nYes.", 0),
+        ({"type": "require", "expr": "size(text) < 10", "every": "line"}, "retry", "Yes.", 0),
+        ({"type": "text", "text": "7"}, "stop", "7", 6),
+    ],
+)
+def test_a_rule_that_acts_is_reported_at_its_first_match(run, rule, action, match, saved):
+    row = {"reasoning": "So, maybe", "text": "It is 7.\nYes."}
+    report = run([row], "--stop-when", json.dumps(rule), "--json")
+    [found] = report["rows"]
+    assert (found["action"], found["stopped_by"]["match"], found["saved"]) == (action, match, saved)
+    assert report["summary"]["actions"] == {action: 1}
+
+
+def test_a_validator_is_asked_about_the_answer_and_not_before_it(run):
+    rule = {"type": "require", "expr": "text.contains('7')"}
+    assert "Fired on 0 of 1" in run([{"text": "It is 7."}], "--stop-when", json.dumps(rule))
+
+
+def test_a_reply_that_ran_out_of_tokens_was_not_ended_by_the_model(run):
+    rows = [{"text": "a", "finish_reason": reason} for reason in ("length", "stop")]
+    report = run(rows, "--stop-when", '{"type": "end", "insert": "More"}', "--json")
+    assert [row["action"] for row in report["rows"]] == [None, "insert"]

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from stopwhen.cli import options
+from stopwhen.cli import bans, options
 from stopwhen.rules import load_functions
 
 if TYPE_CHECKING:
@@ -22,6 +22,8 @@ def run(
         bool, typer.Option("--raw", help="Continue the text, rather than chat.")
     ] = False,
     stop_when: options.StopWhen = None,
+    ban: bans.Phrases = None,
+    ban_file: bans.Files = None,
     functions: options.FunctionsFile = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print the whole reply as JSON.")] = False,
     input: Annotated[
@@ -65,6 +67,7 @@ def run(
     named = load_functions(functions) if functions else {}
     if rules := [options.rule_json(text) for text in stop_when or ()]:
         params["stop_when"] = rules if len(rules) > 1 else rules[0]
+    banned = bans.ban_of(ban, ban_file)
     remote = "://" in (engine or "")
 
     def open_llm() -> AsyncLLM:
@@ -89,6 +92,7 @@ def run(
             params=params,
             raw=raw,
             functions=named,
+            ban=banned,
             template=template,
             table=table,
         )
@@ -98,7 +102,7 @@ def run(
     from stopwhen.generation.defaults import Defaults
     from stopwhen.params.vote import choices_at_once
 
-    defaults = Defaults(params, chat=not raw, functions=named)
+    defaults = Defaults(params, chat=not raw, functions=named, ban=banned)
     if not remote:
         at_once = choices_at_once(defaults.params)
         engine_options.setdefault("parallel", min(at_once, DEFAULT_PARALLEL))

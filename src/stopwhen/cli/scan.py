@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from stopwhen.cli import bans
 from stopwhen.cli.options import FunctionsFile, StopWhen, parse_rule
 from stopwhen.errors import RequestError
 from stopwhen.rules import Rule, load_functions, rule
@@ -20,6 +21,8 @@ def scan(
     stop_regex: Annotated[
         list[str] | None, typer.Option(metavar="PATTERN", help="A pattern to stop on. Repeatable.")
     ] = None,
+    ban: bans.Phrases = None,
+    ban_file: bans.Files = None,
     functions: FunctionsFile = None,
     field: Annotated[
         str | None,
@@ -37,11 +40,12 @@ def scan(
     """Replay rules over saved outputs: what fires, where, and how much it saves."""
     from stopwhen.cli.replay import scan_file
 
-    if not stop_when and not stop_regex:
+    if not (stop_when or stop_regex or ban or ban_file):
         raise typer.BadParameter("give a rule to try, such as --stop-when loop")
     named = load_functions(functions) if functions else None
     rules = [parse_rule(text, named) for text in stop_when or ()]
     rules += map(_regex, stop_regex or ())
+    rules += filter(None, [bans.ban_of(ban, ban_file)])
     raise typer.Exit(scan_file(file, rule(rules), field=field, lines=lines, as_json=as_json))
 
 

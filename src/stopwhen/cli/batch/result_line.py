@@ -66,6 +66,8 @@ def is_torn(line: bytes, number: int) -> bool:
 def describe(settings: Mapping[str, object], defaults: Defaults) -> dict[str, Any]:
     """Return the settings as JSON. Unset ones are left out, so that a release can add more."""
     every = {**settings, "raw": not defaults.chat or None, **defaults.given}
+    if defaults.ban:
+        every["ban"] = defaults.ban.to_json()["phrases"]
     if defaults.functions:
         sources = {name: _source(function) for name, function in defaults.functions.items()}
         every["functions"] = _digest(json.dumps(sources, sort_keys=True))

@@ -21,18 +21,29 @@ _USUAL_FIELDS = (
     ("choices.0.message.content", "choices.0.text", "message.content"),
     ("messages",),
 )
+_FINISH_REASON_FIELDS = (
+    "finish_reason",
+    "choices.0.finish_reason",
+    "response.body.choices.0.finish_reason",
+)
 _PARTS = ("reasoning", "answer")
 _NOT_OUTPUTS = ("prompt", "input", "instruction", "question", "system", "model", "id")
 
 
 @dataclass(frozen=True)
 class Output:
-    """One row's reply, without the markup of its thinking. ``answer`` is None if it has no text."""
+    """One row's reply, without the markup of its thinking.
+
+    Attributes:
+        answer: None if the row has no text.
+        is_cut: Whether the row says that it ran out of tokens, so that the model did not end it.
+    """
 
     record: Record
     answer: str | None
     reasoning: str = ""
     prompt: str = ""
+    is_cut: bool = False
 
     @property
     def length(self) -> int:
@@ -103,7 +114,8 @@ def _output(record: Record, field: str | None) -> Output:
     splitter = Splitter(THINK, "opening" if reasoning else place_after(prompt or "", THINK))
     pieces = splitter.feed(answer or "", reasoning=reasoning) + splitter.flush()
     reasoning, text = ("".join(p.text for p in pieces if p.kind == kind) for kind in _PARTS)
-    return Output(record, None if answer is None else text, reasoning, prompt or "")
+    is_cut = any(_follow(record, each)[1] == "length" for each in _FINISH_REASON_FIELDS)
+    return Output(record, None if answer is None else text, reasoning, prompt or "", is_cut)
 
 
 def _follow(record: Record, field: str) -> tuple[Record, Any]:

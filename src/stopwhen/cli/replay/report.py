@@ -14,6 +14,7 @@ from stopwhen.cli.printable import Lines, shortened
 from stopwhen.cli.records import FileError
 from stopwhen.cli.replay.outputs import Output, read_outputs
 from stopwhen.cli.replay.verdict import Verdict, replay
+from stopwhen.cli.wording import listed
 from stopwhen.rules import Rule
 
 _JSON_VERSION = 1
@@ -31,6 +32,7 @@ class Summary:
     characters: int = 0
     saved: int = 0
     rules: Counter[str] = field(default_factory=Counter)
+    actions: Counter[str] = field(default_factory=Counter)
 
     def add(self, verdict: Verdict) -> None:
         self.rows += 1
@@ -41,6 +43,8 @@ class Summary:
         if stop := verdict.stopped_by:
             self.fired += 1
             self.rules[stop.name or stop.rule] += 1
+        if verdict.action:
+            self.actions[verdict.action] += 1
 
 
 def scan_file(path: Path, rule: Rule, *, field: str | None, lines: bool, as_json: bool) -> int:
@@ -91,11 +95,12 @@ def _show(screen: Lines, verdict: Verdict) -> None:
     if not stop:
         return
     text = output.reasoning if stop.scope == "reasoning" else output.answer or ""
-    screen.say(
-        place,
-        f"{stop.name or stop.rule} at {stop.start:,}-{stop.end:,} of the {stop.scope}, ",
-        f"saving {verdict.saved:,} of {output.length:,} characters",
-    )
+    facts = [f"{stop.name or stop.rule} at {stop.start:,}-{stop.end:,} of the {stop.scope}"]
+    if verdict.action != "stop":
+        facts.append(f"would {verdict.action}")
+    if verdict.action == "stop" or verdict.saved:
+        facts.append(f"saving {verdict.saved:,} of {output.length:,} characters")
+    screen.say(place, ", ".join(facts))
     size = _EXCERPT_CHARACTERS
     before, match, after = text[: stop.start], stop.match, text[stop.end :]
     for label, excerpt, style in (
@@ -109,12 +114,14 @@ def _show(screen: Lines, verdict: Verdict) -> None:
 
 
 def _show_summary(screen: Lines, summary: Summary, field: str | None) -> None:
-    rules = ", ".join(f"{name} {count:,}" for name, count in summary.rules.most_common())
+    rules = listed(summary.rules)
     screen.say(
         (f"Fired on {summary.fired:,} of {summary.rows:,} rows", "bold"),
         f" of the field {field!r}" if field else "",
         f": {rules}." if rules else ".",
     )
+    if summary.actions.keys() - {"stop"}:
+        screen.say(f"Actions: {listed(summary.actions)}. A row is read only as far as its first.")
     share = summary.saved / max(summary.characters, 1)
     screen.say(
         f"Would have saved {summary.saved:,} of {summary.characters:,} characters ({share:.1%})."
