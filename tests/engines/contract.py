@@ -22,6 +22,7 @@ COUNTING = "1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12,"
 COUNTED = "".join(f" {number}," for number in range(13, 100))
 REPEATING = "The cat sat on the mat and looked at the door. " * 6
 STORY = "Once upon a time, there was a"
+CAPITAL = "Q: What is the capital of France?\nA: The capital of France is"
 GREEDY = {"temperature": 0}
 HOT = {"temperature": 1.5, "max_tokens": 12}
 CITY = {
@@ -205,6 +206,32 @@ class EngineContract:
         reply = llm.complete(COUNTING, max_time=0.2, **GREEDY)
         assert reply.finish_reason == "length" and COUNTED.startswith(reply.text[:200])
         wait_until_idle(llm)
+
+    # Rules that act
+
+    def test_a_banned_word_is_gone_back_from_even_when_greedy(self, llm):
+        reply = llm.complete(CAPITAL, stop_when=sw.ban("Paris"), stop=".", max_tokens=80, **GREEDY)
+        assert "Paris" in llm.complete(CAPITAL, max_tokens=12, **GREEDY).text
+        assert reply.text.strip() and "paris" not in reply.text.lower()
+        assert reply.actions[0].action == "retry"
+        assert not (reply.stopped_by and reply.stopped_by.rule == "ban")
+
+    def test_a_retry_under_a_grammar_takes_the_other_way(self, llm):
+        params = needs(llm, grammar='root ::= " cat" | " dog"') | GREEDY
+        plain = llm.complete(STORY, max_tokens=12, **params).text
+        reply = llm.complete(STORY, stop_when=sw.ban(plain.strip()), max_tokens=12, **params)
+        assert {plain, reply.text} == {" cat", " dog"} and reply.finish_reason == "stop"
+
+    def test_the_model_goes_on_after_an_insert(self, llm):
+        rule = sw.text("13,", insert=" 14, 15,", times=1)
+        reply = llm.complete(COUNTING, stop_when=rule, stop=" 17", max_tokens=30, **GREEDY)
+        (action,) = reply.actions
+        assert (reply.text, reply.text[action.start : action.end]) == (COUNTED[:16], " 14, 15,")
+
+    def test_an_insert_that_spells_a_control_token_stays_in_the_text(self, llm):
+        rule = sw.text("13,", insert="<|im_end|>", times=1)
+        reply = llm.complete(COUNTING, stop_when=rule, max_tokens=8, **GREEDY)
+        assert reply.text.startswith(" 13,<|im_end|>")
 
     # Freeing the engine
 

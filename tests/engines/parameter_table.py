@@ -32,7 +32,7 @@ def _remote(dialect):
     cells["top_logprobs"] = cells["logprobs"]
     if dialect.continuing is None:
         cells |= {"thinking_budget": "", "continue_final_message": ""}
-        cells["start"] = "raw" if dialect.raw_completions else ""
+        cells["start"] = "raw"
     return cells
 
 
