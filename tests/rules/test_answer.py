@@ -34,6 +34,7 @@ ANSWERS = {
     "Answer: 3:45| pm\n": "3:45",
     "Answer: $18| a day, or $126 a week\n": "18",
     "Answer: -$5.50|\n": "-5.50",
+    "Answer: 5| cm^2\n": "5",
     "Answer: 25%|\n": "25",
     "Answer: 5 million| people\n": "5 million",
     "Answer: about 12| (6 + 6)\n": "12",
@@ -74,6 +75,7 @@ ANSWERS = {
     "The correct answer is **B**| because it is.": "B",
     "The answer is Paris|.\n": "Paris",
     "The answer is **a river**|.\n": "a river",
+    "The answer is 42|, and here is why:\n": "42",
     "The answer is no|.\n": "no",
     "Final Answer: The final answer is $5$|. I hope": "5",
     "She has 72.\n#### 72|\n\nQuestion": "72",
@@ -85,7 +87,8 @@ ANSWERS = {
     "\\boxed{\\$1{,}200.00}|": "1,200.00",
     "\\boxed{12 \\text{ inches}}|": "12",
     "\\boxed{90^\\circ}|": "90",
-    "\\boxed{x}|": "x",
+    "\\boxed{N}|": "N",
+    "\\boxed{<}|": "<",
     "\\boxed{\\boxed{5}|}": "5",
     "**Answer:** 12 eggs cost \\(\\boxed{4}|\\) dollars": "4",
     "Final Answer:\n\\[\n\\boxed{7}|\n\\]": "7",
@@ -95,7 +98,7 @@ ANSWERS = {
     "Use <answer> tags. <answer>Paris</answer>|": "Paris",
     'I must end with "Answer: ...". 6 * 7 = 42.\nAnswer: 42|\n': "42",
     "Answer: ...\nAnswer: <number>\nAnswer: [your answer]\nAnswer: X\nAnswer: 9|\n": "9",
-    "Put it in \\boxed{} or \\boxed{...} or \\boxed{ }: \\boxed{9}|": "9",
+    "Put it in \\boxed{} or \\boxed{...} or \\boxed{{}}: \\boxed{9}|": "9",
     "Answer: Let's think step by step.\nHe has 3. The answer is 3|.\n": "3",
 }
 
@@ -209,6 +212,16 @@ def test_drafts_in_the_thinking_do_not_end_the_reply():
     ):
         reply = llm.chat("Well?", stop_when=answer())
     assert (reply.text, reply.stopped_by.groups["answer"]) == ("Answer: 4", "4")
+
+
+def test_an_answer_that_runs_out_of_tokens_has_not_ended():
+    with scripted("Answer: 1200") as (llm, _):
+        reply = llm.chat("Well?", stop_when=answer(), max_tokens=10)
+    assert (reply.text, reply.finish_reason, reply.stopped_by) == ("Answer: 12", "length", None)
+
+
+def test_it_has_a_json_form():
+    assert sw.rule({"type": "answer", "count": 2}) == sw.answer(count=2)
 
 
 def test_a_forced_start_can_be_the_marker():

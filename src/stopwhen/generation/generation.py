@@ -45,9 +45,10 @@ class Generation:
                 self._launch(first, poll, arrived)
                 continue
             self._drivers.append([])
+            # Any other choice is one request to the engine, and need not keep its place there.
+            may_resume = plan.acts or plan.grammar or plan.thinking or plan.calls
             for index in range(first, first + n):
-                # With nothing to act on, a choice is one request, and need not keep its place.
-                lease = Lease() if plan.rule or plan.thinking or plan.calls else None
+                lease = Lease() if may_resume else None
                 self._drivers[-1].append(driver := Driver(engine, plan, index, queue, lease))
                 self._launch(index, driver, arrived, lease)
 

@@ -355,6 +355,16 @@ def test_the_next_job_of_a_lease_gets_its_slot_back_ahead_of_the_queue(ends_itse
     asyncio.run(asyncio.wait_for(main(), 60))
 
 
+@pytest.mark.usefixtures("patient")
+def test_a_choice_that_inserts_reads_nothing_again_though_others_are_waiting():
+    toy = Toy(slots=2)
+    llm, _ = over(toy)
+    rule = sw.regex("[a-z]{3}", insert="!")
+    replies = llm.complete([letter * 200 for letter in "pqrs"], stop_when=rule, max_tokens=13)
+    assert [len(reply.actions) for reply in replies] == [4] * 4
+    assert toy.tokens_read < 5 * 200
+
+
 def test_a_key_can_ask_the_model_whose_only_slot_its_vote_has_reserved():
     llm, _ = over(Toy(slots=1))
     vote = {"key": lambda _: llm.complete("judge", max_tokens=2).text}

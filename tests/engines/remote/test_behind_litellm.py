@@ -26,4 +26,3 @@ def llm(url):
 
 class TestBehindLiteLlm(EngineContract):
     counts_prompt_first = shares_tokenizer = False
-

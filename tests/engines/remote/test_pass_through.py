@@ -24,9 +24,18 @@ REQUEST = {
     ],
     "tools": [{"type": "function", "function": {"name": "find"}, "cache_control": {}}],
     "response_format": {"type": "text"},
-    "temperature": 0.5, "seed": 7, "max_tokens": 50, "top_k": 5, "verbosity": "low",
-    "user": "ann", "metadata": {"a": "b"}, "store": True, "service_tier": "flex",
-    "prompt_cache_key": "k", "provider": {"order": ["x"]}, "web_search_options": {},
+    "temperature": 0.5,
+    "seed": 7,
+    "max_tokens": 50,
+    "top_k": 5,
+    "verbosity": "low",
+    "user": "ann",
+    "metadata": {"a": "b"},
+    "store": True,
+    "service_tier": "flex",
+    "prompt_cache_key": "k",
+    "provider": {"order": ["x"]},
+    "web_search_options": {},
 }
 
 HEAD = {"id": "gen-1", "created": 5, "model": "b-big-2026", "system_fingerprint": "fp", "tier": 2}

@@ -36,9 +36,10 @@ _TERM = r"(?=[^\s\u3000-\uffff]*[\d\\\u03c0\u221a\u221e])[^\s\u3000-\uffff]+"
 _VARIABLE = r"[-(]?[A-Za-z](?:[-+*/^=][A-Za-z])*\)?(?![\w'\u2019])"
 _FORMULA = rf"""
     (?: {_TERM} | {_VARIABLE}(?=[ ]{_OPERATOR}[ ]|[ ]*$) )
-    (?: [ ]{_OPERATOR}[ ](?:{_TERM}|{_VARIABLE}) | [ ](?:(?:and|or|to|x)[ ])?(?!\(){_TERM}
+    (?: [ ]{_OPERATOR}[ ](?:{_TERM}|{_VARIABLE}) | [ ](?:(?:and|or|to|x)[ ])?(?!\(|[a-z]+\^){_TERM}
       | (?<=,)[ ](?:{_TERM}|{_VARIABLE}(?=[ ]=)) | [ ](?:thousand|[mb]illion|trillion)\b )*
 """
+#: The letter of a choice, where it cannot be the word "A" or "I".
 _LETTER = r"\([A-Ja-j]\)(?![^\s,:;])|[A-J][):](?!\S)|[B-HJ](?=,|[ ]+[(a-z])|A(?=,|[ ]+\()"
 _HEDGE = r"(?i:about|approx\.|approximately|exactly|indeed|therefore|thus|option|choice)\b,?"
 _LEADING_VALUE = re.compile(
@@ -48,25 +49,32 @@ _LEADING_VALUE = re.compile(
 )
 _LONE_VALUE = re.compile(rf"\s*({_NUMBER}%?|{_MATH}|\(?[A-J]\)?)")
 _YES_OR_NO = re.compile(r"\s*(yes|no|true|false)\s*(?:,|$)", re.IGNORECASE)
+#: Where the main clause of a sentence ends.
 _ASIDE = re.compile(r",? (?:because|since|which|as)\b|;| \(| [-\u2013\u2014] [A-Za-z]{2}")
 _RESULT = re.compile(rf"(?:=|\bis|\bare)\s+(?:{_HEDGE}\s+)?({_MATH}|{_NUMBER})")
+#: Arithmetic, as opposed to an equation, and its result.
 _SUM = re.compile(rf"\s*\(?{_NUMBER}(?![\w$]|[.,]\d).*=\s*({_MATH}|{_NUMBER})")
 _QUANTITY = re.compile(rf"{_MATH}|(?<![\w.]){_NUMBER}(?![\w-])")
 _BOLD = re.compile(r"\*\*(?=\S)(.+?)\*\*")
+#: Markdown and quotation marks, but not the stars of `2 * 3**2`.
 _EMPHASIS = re.compile(
     r"(?<![\w)*])\*+(?=\S)|(?<=\S)\*+(?![\w(*])|\*{2,}(?!\d)|\b_+|_+\b|[`\"\u201c\u201d]"
 )
 _UNFINISHED = re.compile(rf"(?:{_OPERATOR}|[:?]|\b(?:is|are))\s*$")
+_LEFT_OPEN = re.compile(rf"(?s:.)?\s*(?:{_OPERATOR}|\?)\s*$")
 #: The start of a list, a block of code, or the working.
 _NO_ANSWER = re.compile(
     r"[\s\"]*(?:```|- |1\) \w|#|(?:let|step|here|we|i|to|question)[ '][\w']|(?:first|sure)[,!])",
-    re.I,
+    re.IGNORECASE,
 )
 
+#: What a prompt has in place of an answer, and a model may repeat.
 _PLACEHOLDER = re.compile(
-    r"[\W_]*|\\[lc]?dots|[XN]|X{2,}|\$[A-Z]{2,}|<[A-Za-z_ ]+>|\[[A-Za-z_ ]{3,}\]|\{\w*[a-z]{3}\}"
+    r"[\s.,;?*_${}\\\u2026]*|\\(?:[lc]?dots|quad)|X{2,}|\$[A-Z]{2,}"
+    r"|<[A-Za-z_ ]+>|\[[A-Za-z_ ]{3,}\]|\{\w*[a-z]{3}\}"
     r"|(?i:(?:(?:your|the|final)[ _])*(?:answer|number|letter)(?:[ _]here)?)"
 )
+#: Decoration around the whole of an answer. The one group that matches is its inside.
 _WRAPPER = re.compile(
     r"(?s)\*+([^*]+)\*+|_+([^_]+)_+|`([^`]+)`|\$+([^$]+)\$+|[\"\u201c]([^\"]+)[\"\u201d]"
     r"|\\\(((?:(?!\\\)).)+)\\\)|\\\[((?:(?!\\\]).)+)\\\]"
@@ -74,7 +82,7 @@ _WRAPPER = re.compile(
 )
 _AMOUNT = re.compile(
     rf"(?P<sign>[-\u2212]?){_CURRENCY}?\s*(?P<digits>[-\u2212]?{_MAGNITUDE})(?:\s|\\[ ,;])*"
-    r"(?:\\?%|\u00b0|\^\{?\\circ\}?|\\(?:text|mathrm)\{(?![^{}]*illion)[A-Za-z .]*\})?"
+    r"(?:\\?%|[$\u20ac\u00b0]|\^\{?\\circ\}?|\\(?:text|mathrm)\{(?![^{}]*illion)[A-Za-z .]*\})?"
 )
 
 
@@ -86,8 +94,7 @@ def bare(written: str) -> str:
     if amount := _AMOUNT.fullmatch(text.removesuffix(".")):
         number = re.sub(r"\{,\}|,\\!|\\,", ",", amount["sign"] + amount["digits"])
         return number.replace("\u2212", "-")
-    is_symbol = text.lstrip("-\u2212") in ("\u221e", "\u2205", "<", ">", "=")
-    return "" if _PLACEHOLDER.fullmatch(text) and not is_symbol else text
+    return "" if _PLACEHOLDER.fullmatch(text) else text
 
 
 def value_in(sentence: str, claim: Claim) -> Value | None:
@@ -99,7 +106,9 @@ def value_in(sentence: str, claim: Claim) -> Value | None:
     start, end = span
     end = start + len(plain[start:end].rstrip(" ,;."))
     text = bare(plain[start:end])
-    return Value(text, len(sentence) - len(sentence[end:].lstrip('*_`"\u201d'))) if text else None
+    if text in ("", "X", "N"):  # Outside a box, those letters are placeholders.
+        return None
+    return Value(text, len(sentence) - len(sentence[end:].lstrip('*_`"\u201d')))
 
 
 def _find(sentence: str, plain: str, claim: Claim) -> tuple[int, int] | None:
@@ -108,16 +117,13 @@ def _find(sentence: str, plain: str, claim: Claim) -> tuple[int, int] | None:
         return lone.span(1) if lone else None
     aside = _ASIDE.search(plain, len(plain) - len(plain.lstrip()))
     clause = plain[: aside.start()] if aside else plain
-    if _UNFINISHED.search(clause):
-        return None
     if worked := _SUM.match(clause):
-        return None if claim is Claim.OPENING else worked.span(1)
+        return None if claim is Claim.OPENING or _UNFINISHED.search(clause) else worked.span(1)
     if leading := _LEADING_VALUE.match(plain):
-        return leading.span("value")
+        return None if _LEFT_OPEN.match(plain, leading.end() - 1) else leading.span("value")
     if verdict := _YES_OR_NO.match(plain):
         return verdict.span(1)
-
-    return _in_prose(sentence, clause, claim)
+    return None if _UNFINISHED.search(clause) else _in_prose(sentence, clause, claim)
 
 
 def _in_prose(sentence: str, clause: str, claim: Claim) -> tuple[int, int] | None:
