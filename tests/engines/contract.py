@@ -22,7 +22,6 @@ COUNTING = "1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12,"
 COUNTED = "".join(f" {number}," for number in range(13, 100))
 REPEATING = "The cat sat on the mat and looked at the door. " * 6
 STORY = "Once upon a time, there was a"
-CAPITAL = "Q: What is the capital of France?\nA: The capital of France is"
 GREEDY = {"temperature": 0}
 HOT = {"temperature": 1.5, "max_tokens": 12}
 CITY = {
@@ -210,9 +209,9 @@ class EngineContract:
     # Rules that act
 
     def test_a_banned_word_is_gone_back_from_even_when_greedy(self, llm):
-        reply = llm.complete(CAPITAL, stop_when=sw.ban("Paris"), stop=".", max_tokens=80, **GREEDY)
-        assert "Paris" in llm.complete(CAPITAL, max_tokens=12, **GREEDY).text
-        assert reply.text.strip() and "paris" not in reply.text.lower()
+        word = llm.complete(STORY, max_tokens=4, **GREEDY).text.split()[1]
+        reply = llm.complete(STORY, stop_when=sw.ban(word), stop=".", max_tokens=40, **GREEDY)
+        assert reply.text.strip() and word not in re.findall(r"\w+", reply.text)
         assert reply.actions[0].action == "retry"
         assert not (reply.stopped_by and reply.stopped_by.rule == "ban")
 

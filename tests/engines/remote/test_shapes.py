@@ -38,6 +38,14 @@ def test_a_schema_is_strict_only_if_openai_would_take_that(upstream, connect, mo
     assert upstream.bodies[0]["response_format"]["json_schema"].get("strict") is strict
 
 
+@pytest.mark.parametrize("schema", [Plain.model_json_schema(), {"uniqueItems": True}])
+def test_a_clients_own_format_goes_to_an_unknown_server_as_it_is(upstream, connect, schema):
+    asked = {"type": "json_schema", "json_schema": {"name": "mine", "schema": schema}}
+    upstream.script = [says(OSLO)]
+    assert connect().chat("Hi", response_format=asked).text == OSLO
+    assert upstream.bodies[0]["response_format"] == asked
+
+
 @pytest.mark.parametrize("dialect", DIALECTS)
 @pytest.mark.parametrize("answer", ["Oslo is small.", '{"city": "Oslo"}', ""])
 def test_a_finished_reply_that_breaks_its_schema_is_an_error(upstream, connect, dialect, answer):
