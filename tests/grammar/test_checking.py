@@ -282,12 +282,19 @@ def test_a_check_that_takes_too_much_work_fails_by_name(monkeypatch):
         follow({"items": {"type": "integer", **odd}}, json.dumps(list(range(1, 99))))
 
 
+def test_a_value_nested_too_deeply_to_check_fails_with_the_reason():
+    endless = {"not": {"$ref": "#/$defs/d"}, "$defs": {"d": {"items": {"$ref": "#/$defs/d"}}}}
+    with pytest.raises(RequestError, match="recursion limit"):
+        follow(endless, ["[" * 2000, "]" * 2000])
+
+
 @pytest.mark.parametrize(
     ("schema", "message"),
     [
         ({"not": {"$ref": "other.json"}}, "at #/not: .* leads outside the schema"),
         ({"not": {"$ref": "#/nowhere"}}, "points at nothing"),
         ({"not": {"$ref": "#"}}, "contains itself"),
+        ({"$ref": "#"}, "contains itself"),
         ({"not": {}}, "allows no value"),
         ({"type": "array", "items": {"const": 1}, "minItems": 2, "uniqueItems": True}, "no value"),
         ({"not": 3}, "'not' must be a schema"),

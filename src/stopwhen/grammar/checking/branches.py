@@ -21,7 +21,7 @@ Place = tuple[Node, ...]
 
 #: Levels of required members that are compared, to see that two alternatives exclude each other.
 _DEPTH = 3
-_FINITE = {"null": [None], "boolean": [True, False]}
+_FINITE: dict[str, list[Any]] = {"null": [None], "boolean": [True, False]}
 #: Stands for the nodes that a branch had no room for, whose keys it cannot list.
 _OMITTED = Derived(additionalProperties=ANYTHING)
 

@@ -6,8 +6,10 @@ each node once, which also lets a stream check a value as it closes and not pay 
 
 from __future__ import annotations
 
+import contextlib
 import json
 import math
+import sys
 from collections.abc import Callable, Iterable, Iterator
 from fractions import Fraction
 from typing import Any, NamedTuple
@@ -15,6 +17,7 @@ from typing import Any, NamedTuple
 from jsonschema import Draft202012Validator, ValidationError
 
 from stopwhen.errors import RequestError
+from stopwhen.formats.schemas import type_of
 from stopwhen.grammar import limits
 from stopwhen.grammar.checking.nodes import NOTHING, Node, canonical
 from stopwhen.grammar.checking.patterns import Pattern
@@ -87,12 +90,24 @@ class Checker:
         return _Evolved(lambda value: self.holds([schema], value))
 
     def is_type(self, value: Any, kind: str) -> bool:
-        return Draft202012Validator.TYPE_CHECKER.is_type(value, kind)
+        return (found := type_of(value)) == kind or (found, kind) == ("integer", "number")
 
     def canonical(self, value: Any) -> str:
         text = canonical(value)
         self.spend(1 + len(text) / _PER_STEP)
         return text
+
+
+@contextlib.contextmanager
+def bounded_depth(param: str) -> Iterator[None]:
+    try:
+        yield
+    except RecursionError:
+        raise RequestError(
+            "the schema contains itself, or it or the reply is nested past Python's recursion "
+            f"limit ({sys.getrecursionlimit()})",
+            param=param,
+        ) from None
 
 
 class _Evolved(NamedTuple):

@@ -5,12 +5,14 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Iterator
 from typing import Any
+from urllib.parse import urlsplit
 
 from jsonschema import Draft3Validator, Draft202012Validator
 from jsonschema.validators import validator_for
 from referencing import Registry, Specification
 from referencing.exceptions import Unresolvable
 from referencing.jsonschema import (
+    DRAFT3,
     DRAFT4,
     DRAFT7,
     DRAFT202012,
@@ -95,7 +97,7 @@ def read(grammar: JsonSchema, *, as_servers_do: bool = False) -> Node:
 
 
 def is_draft_3(grammar: JsonSchema) -> bool:
-    return validator_for({"$schema": _dialect(grammar)}) is Draft3Validator
+    return specification_with(_dialect(grammar), default=DRAFT4) is DRAFT3
 
 
 def _dialect(grammar: JsonSchema) -> str:
@@ -114,11 +116,12 @@ class _Reader:
         self, grammar: JsonSchema, dialect: str, naming: Specification[Any], as_servers_do: bool
     ) -> None:
         self._param, self._naming, self._as_servers_do = grammar.param, naming, as_servers_do
-        self._draft = validator_for({"$schema": dialect}, default=None)
-        known = (self._draft or Draft202012Validator).VALIDATORS.keys()
+        self._draft = validator_for({"$schema": dialect}, default=Draft202012Validator)
+        known = self._draft.VALIDATORS.keys()
         self._is_old = "dependentSchemas" not in known
         self._foreign: set[str] = set()
-        if self._draft not in (None, Draft3Validator) and not as_servers_do:
+        is_declared = self._draft.META_SCHEMA["$schema"].rstrip("#") == dialect.rstrip("#")
+        if is_declared and self._draft is not Draft3Validator and not as_servers_do:
             self._foreign = {*_KEYWORDS} - known - {*_BOUNDS.values()}
             self._foreign |= {"minContains", "maxContains"} if self._is_old else set()
         self._is_dynamic = bool(re.search(r'"\$(dynamic|recursive)Ref"', grammar.text))
@@ -132,11 +135,13 @@ class _Reader:
         base = (resource.id() or "") if _has_usable_id(root) else ""
         resolver = Registry().with_resource(base, resource).resolver(base)
         node = self._node(root, resolver, "#", literal=False)
-        for each, schema, *place in self._todo:
-            self._fill(each, schema, *place)
+        for each in self._todo:
+            self._fill(*each)
         return node
 
-    def _node(self, raw: Any, resolver: Any, path: str, literal: bool) -> Node:
+    def _node(
+        self, raw: Any, resolver: Any, path: str, literal: bool, *, referred: bool = False
+    ) -> Node:
         """The node of a schema, which is filled in later."""
         if isinstance(raw, bool):
             return ANYTHING if raw else NOTHING
@@ -150,7 +155,7 @@ class _Reader:
                 raise RequestError(fault, param=self._param)
             schema = self._modernized(raw, path, literal)
             self._sources.append(raw)
-            if schema.keys() == {"$ref"}:  # All its uses can share one part of the mask.
+            if schema.keys() == {"$ref"} and not referred:  # Its uses share one part of the mask.
                 self._nodes[key] = self._referred("$ref", schema["$ref"], resolver, path, literal)
             else:
                 self._nodes[key] = Node() if schema else ANYTHING
@@ -220,7 +225,7 @@ class _Reader:
             if not uri.startswith("#"):
                 fault = "leads outside the schema; copy what it points at into '$defs'"
             raise _Dangling(f"at {path}: the {keyword!r} {shortened(uri)!r} {fault}") from None
-        return self._node(found.contents, found.resolver, shortened(uri), literal)
+        return self._node(found.contents, found.resolver, shortened(uri), literal, referred=True)
 
     def _pattern_nodes(self, source: str, path: str) -> Iterator[Node]:
         wanted, unwanted = without_lookaheads(source)
@@ -241,7 +246,11 @@ class _Reader:
 
 
 def _has_usable_id(raw: Any) -> bool:
-    return isinstance(raw, dict) and all(isinstance(raw.get(key, ""), str) for key in ("id", "$id"))
+    names = [raw.get(key, "") for key in ("id", "$id")] if isinstance(raw, dict) else []
+    try:
+        return bool(names) and all(isinstance(each, str) and urlsplit(each) for each in names)
+    except ValueError:
+        return False
 
 
 def _from_draft_3(schema: Schema) -> None:

@@ -41,7 +41,7 @@ class Mask:
         if self.schema and self._definitions:
             self.schema = {**self.schema, "$defs": self._definitions}
         self.shapes = self._shapes.known
-        del self._shapes, self._checker
+        del self._shapes, self._checker  # Their caches are large, and a mask is kept for reuse.
 
     @property
     def is_exact(self) -> bool:

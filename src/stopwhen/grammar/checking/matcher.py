@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from stopwhen.grammar.checking.branches import Branch, Place, place_of
-from stopwhen.grammar.checking.checker import Checker
+from stopwhen.grammar.checking.checker import Checker, bounded_depth
 from stopwhen.grammar.checking.mask import Mask
 from stopwhen.grammar.checking.nodes import Node, parse
 from stopwhen.rules.json_value import TRANSITIONS
@@ -46,6 +46,10 @@ class _Value:
 class _Fault(Exception):
     """The text between two offsets cannot stand."""
 
+    def match(self, settled: int) -> Match:
+        start, end = self.args
+        return Match(start, end, settled, finish_reason="length")
+
 
 class SchemaMatcher:
     """A `Matcher` whose match is a value, a key or an item that makes the reply invalid.
@@ -58,7 +62,7 @@ class SchemaMatcher:
 
     def __init__(self, root: Node, mask: Mask, param: str) -> None:
         self.held = 0
-        self._mask = mask
+        self._mask, self._param = mask, param
         self._checker = Checker(param)
         self._state = "value"
         self._length = 0
@@ -71,13 +75,13 @@ class SchemaMatcher:
     def feed(self, text: str, /) -> Match | None:
         self._checker.earn(len(text))
         try:
-            for character in text:
-                if self._state == "prose":
-                    break
-                self._read(character)
-                self._length += 1
+            with bounded_depth(self._param):
+                for character in text:
+                    if self._state != "prose":
+                        self._read(character)
+                    self._length += 1
         except _Fault as fault:
-            return self._match(*fault.args, settled=self._length + 1)
+            return fault.match(self._length + 1)
         self._released = max(self._released, self._first_doubt())
         self.held = self._length - self._released
         return None
@@ -87,11 +91,8 @@ class SchemaMatcher:
             if self._state in _NUMBERS and not self._open:
                 self._end_scalar()
         except _Fault as fault:
-            return self._match(*fault.args, settled=self._length)
+            return fault.match(self._length)
         return None
-
-    def _match(self, start: int, end: int, settled: int) -> Match:
-        return Match(start, end, settled, finish_reason="length")
 
     def _first_doubt(self) -> int:
         if self._state == "prose":
@@ -110,7 +111,7 @@ class SchemaMatcher:
 
     def _read(self, character: str) -> None:
         before, after = self._state, TRANSITIONS[self._state].get(character)
-        if after is None:
+        if after is None or (after in ("COMMA", "CLOSE") and not self._open):
             after = before if before in ("key", "string") and character >= " " else "prose"
         self._state = after
         if after == "prose":
@@ -123,8 +124,7 @@ class SchemaMatcher:
         elif after == "CLOSE":
             self._close(character)
         elif after == "COMMA":
-            inside = self._open[-1].members if self._open else None
-            self._state = {dict: "member", list: "value"}.get(type(inside), "prose")
+            self._state = "member" if isinstance(self._open[-1].members, dict) else "value"
         elif self._scalar or after not in _BETWEEN_VALUES:
             if not self._scalar:
                 self._scalar = _Value(self._length) if after == "key" else self._begin(character)
@@ -133,7 +133,7 @@ class SchemaMatcher:
                 self._end_scalar()
 
     def _close(self, bracket: str) -> None:
-        if self._open and isinstance(self._open[-1].members, dict if bracket == "}" else list):
+        if isinstance(self._open[-1].members, dict if bracket == "}" else list):
             self._state = "done"
             container = self._open.pop()
             self._end(container, container.members, self._length + 1)

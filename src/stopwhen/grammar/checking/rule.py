@@ -4,13 +4,11 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import sys
-from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from stopwhen.errors import RequestError
 from stopwhen.grammar.checking import drafts
-from stopwhen.grammar.checking.checker import Checker
+from stopwhen.grammar.checking.checker import Checker, bounded_depth
 from stopwhen.grammar.checking.mask import Mask
 from stopwhen.grammar.checking.matcher import SchemaMatcher
 from stopwhen.grammar.checking.nodes import ANYTHING, Node, parse
@@ -65,7 +63,7 @@ def breach(grammar: JsonSchema, text: str) -> str | None:
         return f"it is not JSON: {error}"
     checker = Checker(grammar.param)
     checker.earn(len(text), at_once=True)
-    with _bounded_depth(grammar.param):
+    with bounded_depth(grammar.param):
         fault = checker.error(ANYTHING if grammar.checked else _servers_graph(grammar), value)
     if fault is None:
         return None
@@ -87,7 +85,7 @@ def _split(grammar: JsonSchema, param: str) -> tuple[JsonSchema, Conformance | N
         check(grammar)
         if not drafts.is_draft_3(grammar):  # llguidance would pass over its own keywords.
             return without_unknown_formats(grammar), None
-    with _bounded_depth(param):
+    with bounded_depth(param):
         root = drafts.read(grammar)
         try:
             mask = _usable_mask(root, MAX_MASK_BRANCHES, param)
@@ -104,12 +102,3 @@ def _usable_mask(root: Node, room: int, param: str) -> Mask:
     if mask.schema is not None:
         check(JsonSchema(mask.schema, param=param))
     return mask
-
-
-@contextlib.contextmanager
-def _bounded_depth(param: str) -> Iterator[None]:
-    try:
-        yield
-    except RecursionError:
-        fault = f"is nested past Python's recursion limit ({sys.getrecursionlimit()})"
-        raise RequestError(f"the schema contains itself, or {fault}", param=param) from None
