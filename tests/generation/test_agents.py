@@ -216,9 +216,8 @@ def test_a_call_is_written_in_its_channel(params):
     [
         {"type": "array", "uniqueItems": True},
         {"type": "string", "not": {"const": "x"}},
-        {"type": "string", "format": "colour"},
         {"type": "string", "pattern": "^(?!x)"},
-        {"oneOf": [{"type": "string"}, {"maxLength": 3}]},
+        {"oneOf": [{"type": "string"}, {"pattern": "x"}]},
         {"$ref": "https://example.invalid/a.json"},
         {"type": "str"},
     ],

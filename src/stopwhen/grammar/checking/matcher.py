@@ -42,6 +42,9 @@ class _Value:
     key: str = ""
     seen: set[str] = field(default_factory=set)
 
+    def fault(self, end: int) -> _Fault:
+        return _Fault(self.start if self.doubt is None else self.doubt, end)
+
 
 class _Fault(Exception):
     """The text between two offsets cannot stand."""
@@ -147,7 +150,7 @@ class SchemaMatcher:
         try:
             value = parse(text)
         except ValueError:  # It has more digits than Python reads.
-            raise _Fault(scalar.start, scalar.start + len(text)) from None
+            raise scalar.fault(scalar.start + len(text)) from None
         end = self._end_key if self._state == "colon" else self._end
         end(scalar, value, scalar.start + len(text))
 
@@ -173,7 +176,7 @@ class SchemaMatcher:
         if character in "{[":
             value.members = {} if character == "{" else []
             if not value.live:
-                raise _Fault(value.start, value.start + 1)
+                raise value.fault(value.start + 1)
         return value
 
     def _end_key(self, spelt: _Value, key: str, end: int) -> None:
@@ -194,7 +197,7 @@ class SchemaMatcher:
         allowing = [e for e, place in spelt.places.items() if self._checker.holds(place, value)]
         if not self._open:
             if not allowing:
-                raise _Fault(spelt.start, end)
+                raise spelt.fault(end)
             return
         around = self._open[-1]
         if isinstance(around.members, dict):
@@ -211,7 +214,7 @@ class SchemaMatcher:
     def _keep(self, allowing: list[Branch], member: _Value, end: int) -> None:
         """Drop the branches of the open container that a member has ruled out."""
         if not allowing:
-            raise _Fault(member.start, end)
+            raise member.fault(end)
         around = self._open[-1]
         if len(allowing) < len(around.live) and around.doubt is None:
             # If the mask cannot know that they are gone, it may lead the model down one of them.

@@ -12,7 +12,7 @@ from stopwhen.grammar.checking.checker import Checker, bounded_depth
 from stopwhen.grammar.checking.mask import Mask
 from stopwhen.grammar.checking.matcher import SchemaMatcher
 from stopwhen.grammar.checking.nodes import ANYTHING, Node, parse
-from stopwhen.grammar.limits import MAX_CACHED_GRAMMARS, MAX_MASK_BRANCHES
+from stopwhen.grammar.limits import MAX_CACHED_GRAMMARS, MAX_MASK_BRANCHES, MAX_SCHEMA_RETRIES
 from stopwhen.grammar.schema import check_size, without_unknown_formats
 from stopwhen.grammar.validation import check
 from stopwhen.grammar.values import JsonSchema
@@ -28,10 +28,18 @@ class Conformance(Search):
     """Fires on the smallest value that makes the answer invalid. It has no JSON form."""
 
     type = "schema"
-    default_keep = False
+    default_action = "retry"
+    rejects = True
+    locates_fault = False
+    protectable = False
+    settles_when_cut = False
 
     root: Node = field(compare=False)
     mask: Mask
+
+    @property
+    def default_retries(self) -> int:
+        return MAX_SCHEMA_RETRIES
 
     def matcher(self, before: str, cutting: bool) -> Matcher:
         return SchemaMatcher(self.root, self.mask, self.param)
