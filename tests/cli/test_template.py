@@ -70,6 +70,11 @@ def test_the_header_is_found_by_the_templates_columns(prompts, capsys):
     assert "The first prompt: warm tea x" in said and "not sent" not in said
 
 
+def test_a_column_that_the_template_names_is_only_text(prompts):
+    table = "params,messages,prompt\n7B,none,Hi\n"
+    assert prompts("in.csv", table, "{params} {messages} {prompt}") == ["7B none Hi"]
+
+
 def test_a_line_of_text_is_the_column_prompt(prompts):
     assert prompts("in.txt", "one\ntwo\n", "Say {Prompt}.") == ["Say one.", "Say two."]
 

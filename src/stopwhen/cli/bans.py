@@ -20,7 +20,7 @@ Phrases = Annotated[
 ]
 Files = Annotated[
     list[Path] | None,
-    typer.Option("--ban-file", help="A file of such phrases, one on each line. Repeatable."),
+    typer.Option(metavar="FILE", help="A file of such phrases, one on each line. Repeatable."),
 ]
 
 _QUOTED = re.compile(r'["“](.+)["”],?')

@@ -59,8 +59,8 @@ def _flags() -> Iterator[tuple[str, tuple[Any, Any]]]:
     for name, schema in schemas().items():
         if name not in _LEFT_OUT:
             yield _flag(name, _kind(name), schema["description"])
-    for key, meaning in _VOTE_OPTIONS.items():
-        yield _flag(f"vote_{key}", object, meaning)
+        if name == "vote":
+            yield from (_flag(f"vote_{key}", object, each) for key, each in _VOTE_OPTIONS.items())
     for alias, name in ALIASES.items():
         if name not in _LEFT_OUT:
             yield _flag(alias, _kind(name), None)

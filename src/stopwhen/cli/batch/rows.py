@@ -160,7 +160,8 @@ def _row(record: Record, defaults: Defaults, template: Template | None) -> Row:
         raise RequestError(f"the prompt must be text, not {json.dumps(prompt)[:40]}")
     refuse_surrogates(prompt, "prompt")
 
-    params = _structured(record, "params")
+    is_text = template and "params" in template.columns
+    params = None if is_text else _structured(record, "params")
     if _is_blank(params):
         params = {}
     if not isinstance(params, dict):
