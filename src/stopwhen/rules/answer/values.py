@@ -33,7 +33,8 @@ _MATH = r"\$\$(?s:.+?)\$\$|(?<!\\)\$[^$]+\$(?!\d)|\\\(.+?\\\)|\\\[(?s:.+?)\\\]"
 _OPERATOR = r"[-+*/^=<>\u00d7\u00f7\u00b7\u00b1\u2212\u2264\u2265]"
 #: A word with a digit, a command or a symbol such as pi in it. Chinese and Japanese text ends it.
 _TERM = r"(?=[^\s\u3000-\uffff]*[\d\\\u03c0\u221a\u221e])[^\s\u3000-\uffff]+"
-_VARIABLE = r"[-(]?[A-Za-z](?:[-+*/^=][A-Za-z])*\)?(?![\w'\u2019])"
+_SYMBOL = r"[A-Za-z\u0391-\u03c9]"
+_VARIABLE = rf"[-(]?{_SYMBOL}(?:[-+*/^=]{_SYMBOL})*\)?(?![\w'\u2019])"
 _FORMULA = rf"""
     (?: {_TERM} | {_VARIABLE}(?=[ ]{_OPERATOR}[ ]|[ ]*$) )
     (?: [ ]{_OPERATOR}[ ](?:{_TERM}|{_VARIABLE}) | [ ](?:(?:and|or|to|x)[ ])?(?!\(|[a-z]+\^){_TERM}
@@ -120,7 +121,9 @@ def _find(sentence: str, plain: str, claim: Claim) -> tuple[int, int] | None:
     if worked := _SUM.match(clause):
         return None if claim is Claim.OPENING or _UNFINISHED.search(clause) else worked.span(1)
     if leading := _LEADING_VALUE.match(plain):
-        return None if _LEFT_OPEN.match(plain, leading.end() - 1) else leading.span("value")
+        unclosed = sum(map(leading[0].count, "([{")) > sum(map(leading[0].count, ")]}"))
+        is_open = unclosed or _LEFT_OPEN.match(plain, leading.end() - 1)
+        return None if is_open else leading.span("value")
     if verdict := _YES_OR_NO.match(plain):
         return verdict.span(1)
     return None if _UNFINISHED.search(clause) else _in_prose(sentence, clause, claim)
