@@ -1,0 +1,1 @@
+"""What `answer()` and votes get right, and what they save."""
