@@ -183,3 +183,16 @@ def test_votes_are_counted(lines):
         lines(1)
         counted = metrics(http)
     assert (counted["votes_total", "true"], counted["vote_samples_total",]) == (1, 3)
+
+
+def test_retries_and_inserts_are_counted_and_logged(lines):
+    rules = [
+        {"type": "text", "text": "b", "action": "retry", "name": "no b"},
+        {"type": "text", "text": "c", "insert": "!"},
+    ]
+    with server("ab", "c", "d") as (http, _):
+        http.post(ROUTE, json=PROMPT | {"stop_when": rules})
+        assert "actions=2" in lines(1)[0]
+        counted = metrics(http)
+    assert counted["actions_total", "retry", "no b", "text"] == 1
+    assert counted["actions_total", "insert", "", "text"] == 1
