@@ -19,7 +19,7 @@ MAX_SAMPLERS = 32
 MAX_DRY_BREAKERS = 64
 
 #: Entries in `tools`.
-MAX_TOOLS = 1_024
+MAX_TOOLS = 512
 
 #: Entries in `messages`.
 MAX_MESSAGES = 4_096

@@ -48,7 +48,8 @@ async def payload_of(server: Server, request: Request) -> Payload:
     whole = dialect.is_stopwhen or request.echo
     prefix, space = (request.prefix, "") if whole else split_space(request)
     if grammar := request.grammar:
-        start, asked = request.prefix[request.grammar_from :], params.get("response_format", {})
+        start = request.prefix[request.grammar_from :]
+        asked: Any = params.get("response_format", {})
         body |= await asyncio.to_thread(grammar_fields, grammar, dialect, asked, start, space)
     unwanted = StepFilter(space=bool(space), tokens_left=most if space or most == 0 else None)
     unwanted.closer = closer

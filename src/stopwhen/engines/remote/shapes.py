@@ -56,7 +56,7 @@ def _fault(request: Request, texts: Sequence[str], calls: Sequence[CallDelta]) -
 
 
 def _strict_tools(request: Request) -> dict[str, Mapping[str, Any]]:
-    strict = {}
+    strict: dict[str, Any] = {}
     for tool in request.params.get("tools", ()):
         match tool:
             case {"function": {"strict": True, "name": str(name), "parameters": {**schema}}}:
