@@ -110,6 +110,8 @@ class EngineContract:
     counts_prompt_first = True
     #: Whether the engine has a tokenizer to share.
     shares_tokenizer = True
+    #: Whether a raw completion can have logprobs, where a chat can.
+    scores_completions = True
 
     @pytest.fixture
     def sampled(self, llm):
@@ -405,6 +407,10 @@ class EngineContract:
     def test_logprobs_spell_the_text_and_are_cut_with_it(self, llm, route):
         params = needs(llm, logprobs=True, top_logprobs=3) | GREEDY
         prompt = COUNTING if route == "complete" else "Count to ten, with commas."
+        if route == "complete" and not self.scores_completions:
+            with pytest.raises(sw.RequestError, match=r"logprobs: .* in a chat only"):
+                llm.complete(prompt, **params)
+            pytest.skip(f"{engine_of(llm).name} refuses logprobs on a completion")
         reply = getattr(llm, route)(prompt, stop=[",", "."], max_tokens=30, **params)
         logprobs = reply.choices[0].logprobs
         assert reply.text and b"".join(each.bytes for each in logprobs).decode() == reply.text

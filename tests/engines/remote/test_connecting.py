@@ -72,6 +72,11 @@ def test_ollama_is_known_by_its_own_route(upstream, connect):
     assert engine_of(connect()).name == "Ollama"
 
 
+def test_litellm_is_known_by_its_own_route(upstream, connect):
+    upstream.routes["/health/liveliness"] = Answer('"I\'m alive!"')
+    assert engine_of(connect()).name == "LiteLLM"
+
+
 def test_a_given_dialect_wins_and_an_unknown_one_is_refused(upstream, connect):
     upstream.owned_by("vllm")
     assert engine_of(connect("SGLang")).name == "SGLang"

@@ -104,6 +104,7 @@ def test_a_parameter_is_spelt_as_the_server_spells_it(upstream, connect, dialect
         ("trtllm-serve", "chat", {"start": "Well"}, "start"),
         ("ollama", "chat", {"tools": TOOLS, "tool_choice": "required"}, "tool_choice"),
         ("openai", "chat", {"structured_outputs": {"regex": "a"}}, "structured_outputs.regex"),
+        ("litellm", "complete", {"logprobs": True}, "logprobs"),
         ("openai", "chat", {"thinking_budget": 5}, "thinking_budget"),
         ("openai", "complete", {"json_schema": CITY}, "json_schema"),
     ],

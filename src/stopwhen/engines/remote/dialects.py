@@ -62,8 +62,8 @@ class Dialect:
     is_ollama: bool = False
     #: The fields of a message that it is known not to read, of those in `corrections.py`.
     ignores: frozenset[str] = frozenset()
-    #: Whether it reads, or else overlooks, a `reasoning_content` that is added to its reply.
-    is_lenient: bool = True
+    #: Whether any host may be behind it, so that nothing is added to a message or a format.
+    is_opaque: bool = False
     #: The field that makes it send a stop string with the text, so that it can be told of them.
     keeps_stop: str | None = None
     #: How a completion with no `max_tokens` gets to the end of the context: by itself, by a count
@@ -242,7 +242,15 @@ DIALECTS = {
         applies_template=True,
         health="/health",
     ),
-    "openai": Dialect(title="the OpenAI API", names=_OPENAI, chat_only=_SCHEMAS, is_lenient=False),
+    "litellm": Dialect(
+        title="LiteLLM",
+        names=_OPENAI,
+        chat_only=_SCHEMAS | {"logprobs"},  # It leaves them out of a completion's stream.
+        is_opaque=True,
+        scores_prompt=False,
+        health="/health/liveliness",
+    ),
+    "openai": Dialect(title="the OpenAI API", names=_OPENAI, chat_only=_SCHEMAS, is_opaque=True),
 }
 
 #: What a server that has not answered yet might support.

@@ -9,7 +9,7 @@ from typing import Any
 
 from stopwhen.engines.grammars import gbnf_of, refuse_skipped_keywords
 from stopwhen.engines.protocol import Conversation, Request
-from stopwhen.engines.remote.dialects import ANY_SUPPORTS, DIALECTS, Dialect, Fields
+from stopwhen.engines.remote.dialects import ANY_SUPPORTS, Dialect, Fields
 from stopwhen.errors import RequestError, unsupported
 from stopwhen.grammar import Grammar, JsonSchema, Regex
 from stopwhen.params import is_neutral
@@ -97,7 +97,7 @@ def grammar_fields(
         case JsonSchema():
             if dialect.skips_keywords:
                 refuse_skipped_keywords(grammar, dialect.title, llama_cpp=True)
-            if dialect is DIALECTS["openai"] and isinstance(asked.get("json_schema"), Mapping):
+            if dialect.is_opaque and isinstance(asked.get("json_schema"), Mapping):
                 return {"response_format": asked}  # It may enforce more than our mask of it does.
             schema = {} if grammar.schema is True else grammar.schema
             if dialect.schema:

@@ -30,7 +30,7 @@ class Leftovers:
         self.pending: list[Extras] = []
         self.usage: Json = {}
         self.timings: Json = {}
-        self._is_lenient = dialect.is_lenient
+        self._keeps_our_name = not dialect.is_opaque
         # Our own fields are made here, and the prompt's ids come only because we ask for ids.
         self._settled = {"index", "stopped_by", "recoveries", "thinking_closed", "actions"}
         if not request.params.get("return_token_ids"):
@@ -69,7 +69,7 @@ class Leftovers:
     def note_thinking(self, *, usual: bool, newer: bool) -> None:
         """Note which of `reasoning_content` and the newer `reasoning` the server writes."""
         self.has_thinking = True
-        names = ("reasoning_content",) * (usual or self._is_lenient) + ("reasoning",) * newer
+        names = ("reasoning_content",) * (usual or self._keeps_our_name) + ("reasoning",) * newer
         self.pending.append(Extras(names={"reasoning_content": names}))
 
     def note_refusal(self) -> None:

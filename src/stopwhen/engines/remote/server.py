@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
@@ -90,7 +91,7 @@ async def identify(client: Client, dialect: Dialect | None, model: str | None) -
     owners = [card.get("owned_by") for card in cards]
     if dialect is None:
         known = (each for each in DIALECTS.values() if each.owner and each.owner in owners)
-        dialect = next(known, None) or DIALECTS["ollama" if await _is_ollama(client) else "openai"]
+        dialect = next(known, None) or DIALECTS[await _known_by_a_route(client)]
     # The first of a hosted API's many models is no more its default than any other.
     if not model and cards and (len(cards) == 1 or dialect.owner):
         model = cards[0]["id"]
@@ -113,13 +114,16 @@ async def model_list(client: Client) -> dict[str, Any] | None:
     return {**listed, "data": named}
 
 
-async def _is_ollama(client: Client) -> bool:
-    """Its models are owned by whoever published them, so it is known by a route of its own."""
-    try:
+async def _known_by_a_route(client: Client) -> str:
+    """The dialect of a server whose models are owned by whoever published them."""
+    with suppress(StopwhenError):
         answer = await client.ask("/api/version", within=PROBE_SECONDS)
-    except StopwhenError:
-        return False
-    return isinstance(answer, dict) and answer.keys() == {"version"}
+        if isinstance(answer, dict) and answer.keys() == {"version"}:
+            return "ollama"
+    with suppress(StopwhenError):
+        if await client.ask("/health/liveliness", within=PROBE_SECONDS) == "I'm alive!":
+            return "litellm"
+    return "openai"
 
 
 def _context(card: Mapping[str, Any]) -> int | None:
