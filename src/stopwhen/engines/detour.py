@@ -17,17 +17,28 @@ class RuledOut(NamedTuple):
         free: How many of its bytes come before the fault, and may be written as they were.
         ends: Whether it is ruled out only as the end of the reply.
         penalty: What is taken from the logit of a token that keeps to it past those bytes.
+        word_end: After how many bytes a word has ended that is not to be lengthened, or -1. To
+            write "ofParis" is no way out of "of Paris".
     """
 
     text: bytes
     free: int
     ends: bool
     penalty: float
+    word_end: int = -1
 
     def cost(self, piece: bytes) -> float:
         if piece.startswith(self.text) and not self.ends:
             return COMPLETING
+        if (at := self.word_end) >= 0 and piece[at : at + 1].isalnum():
+            return self.penalty / 2 if piece[:at] == self.text[:at] else 0
         return self.penalty if len(piece) > self.free and self.text.startswith(piece) else 0
+
+    def shifted(self, text: bytes) -> RuledOut:
+        """The same path from an earlier or a later place, from which its text is this."""
+        shift = len(text) - len(self.text)
+        word_end = max(-1, self.word_end + shift) if self.word_end >= 0 else -1
+        return self._replace(text=text, free=max(0, self.free + shift), word_end=word_end)
 
 
 class Detour:
@@ -47,7 +58,7 @@ class Detour:
     def accept(self, piece: bytes) -> None:
         size = len(piece)
         self.paths = [
-            path._replace(text=path.text[size:], free=max(0, path.free - size))
+            path.shifted(path.text[size:])
             for path in self.paths
             if path.text.startswith(piece) and (path.ends or size < len(path.text))
         ]

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
+import re
 from collections import Counter
-from typing import NamedTuple
 
-from stopwhen.engines.detour import RuledOut
+from stopwhen.engines.detour import Detour, RuledOut
 from stopwhen.generation.limits import MAX_DEAD_ENDS
 from stopwhen.rules.watching.reader import Reader
 from stopwhen.transcript import Transcript
@@ -18,15 +18,7 @@ _FIRM = 100.0
 #: and not at the `{"` or the `- ` that any line would begin with. Further failures there add up.
 _GENTLE = 2.0
 
-
-class _Path(NamedTuple):
-    """A `RuledOut`, in characters, and the offset that it is ruled out at."""
-
-    start: int
-    text: str
-    free: int
-    ends: bool
-    penalty: float
+_WORD_END = re.compile(r"(?<=\w)\W")
 
 
 class Backtracker:
@@ -35,7 +27,7 @@ class Backtracker:
     def __init__(self, reader: Reader, transcript: Transcript) -> None:
         self._reader = reader
         self._transcript = transcript
-        self._paths: list[_Path] = []
+        self._paths: list[tuple[int, RuledOut]] = []  # Each with the offset that it begins at.
         self._failures: Counter[int] = Counter()
 
     def rule_out_hit(self) -> int | None:
@@ -54,25 +46,29 @@ class Backtracker:
         start = reader.way_back(self._transcript.boundary(fault, back=2**repeats // 2))
         if repeats > MAX_DEAD_ENDS or start >= end + ends:
             return None
-        free = 0 if repeats else len(text[start:fault].rstrip())
-        penalty = _FIRM if hit.leaf.rule.locates_fault else _GENTLE * 2**repeats
-        self._paths.append(_Path(start, text[start:end], free, ends, penalty))
+        lead = "" if repeats else text[start:fault].rstrip()
+        path = RuledOut(text[start:end].encode(), len(lead.encode()), ends, _FIRM)
+        if not hit.leaf.rule.locates_fault:
+            path = path._replace(penalty=_GENTLE * 2**repeats)
+        elif _WORD_END.match(text, start + len(lead)):
+            path = path._replace(word_end=path.free)
+        self._paths.append((start, path))
         return start
 
     def go_back(self, offset: int) -> None:
         """Before a truncation: keep later paths ruled out, for a reply that gets there again."""
         text = self._transcript.text
-        for index, path in enumerate(self._paths):
-            if lead := text[offset : path.start]:
-                longer = path._replace(text=lead + path.text, free=len(lead) + path.free)
-                self._paths[index] = longer._replace(start=offset)
+        self._paths = [
+            (min(start, offset), path.shifted(text[offset:start].encode() + path.text))
+            for start, path in self._paths
+        ]
 
     def ruled_out(self) -> list[RuledOut]:
         """What is left of each path that the transcript ends on."""
         text, ahead = self._transcript.text, []
-        for start, whole, free, ends, penalty in self._paths:
-            done = len(text) - start
-            if done < len(whole) + ends and whole.startswith(text[start:]):
-                free = len(whole[done:free].encode())
-                ahead.append(RuledOut(whole[done:].encode(), free, ends, penalty))
+        for start, path in self._paths:
+            if len(text) - start <= len(path.text):
+                detour = Detour([path])
+                detour.accept(text[start:].encode())
+                ahead += detour.paths
         return ahead

@@ -14,14 +14,13 @@ from stopwhen.engines.control_tokens import disarmed
 from stopwhen.engines.extras import Extras, join_extras
 from stopwhen.engines.lease import Lease
 from stopwhen.engines.protocol import Engine, PromptInfo, Request, Step
-from stopwhen.errors import EngineError, RequestError
+from stopwhen.errors import EngineError, RequestError, StopwhenError
 from stopwhen.generation.chunk_queue import ChunkSink
 from stopwhen.generation.commands import Constrain, Event, GoBack, Spell
 from stopwhen.generation.machine import ChoiceMachine, Phase
 from stopwhen.generation.plan import Plan
 from stopwhen.generation.replies import Chunk, Usage
 from stopwhen.generation.resampling import Resampler
-from stopwhen.generation.screen import Screen
 from stopwhen.generation.support import needs_engine_echo
 from stopwhen.rules.watching.queries import Query
 
@@ -59,11 +58,19 @@ class Driver:
         self._echoed: int | None = None if plan.echo else 0
         self._extras: list[Extras] = []  # Those that wait for a chunk.
         self._hidden_thought = 0
-        self._screen = Screen(plan.always) if plan.always else None
+        self._screen = plan.screen
         self._gives_alternatives = "top_logprobs" in engine.supports
 
     async def run(self, arrived: float) -> None:
         """Send every chunk of the choice. `arrived` is the moment that `max_time` counts from."""
+        try:
+            await self._run(arrived)
+        except StopwhenError as error:
+            if self._screen:  # A server's message, or a function's, may quote the reply.
+                error.message = self._screen.cut(error.message)
+            raise
+
+    async def _run(self, arrived: float) -> None:
         if (seconds := self._plan.params.get("max_time")) is None:
             await self._generate()
         else:

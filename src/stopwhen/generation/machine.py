@@ -19,7 +19,6 @@ from stopwhen.generation.limits import MAX_BUDGET_OVERRUN
 from stopwhen.generation.output import ChunkBuilder
 from stopwhen.generation.plan import Plan
 from stopwhen.generation.replies import Chunk, ThinkingClosed
-from stopwhen.generation.screen import Screen
 from stopwhen.grammar import Chain, OneOf, accepts
 from stopwhen.rules import StoppedBy
 from stopwhen.rules.loop import Loop
@@ -94,7 +93,7 @@ class ChoiceMachine:
             offset=sum(len(piece.text) for piece in pieces),
         )
         if plan.returns_start and plan.start:
-            shown = Screen(plan.always).cut if plan.always else str
+            shown = plan.screen.cut if plan.screen else str
             self._reader.unsent.update({part: shown(text) for part, text in texts.items()})
         scored = plan.alternatives is not None
         self.editor = Editor(self._reader, self._splitter, self.transcript, scored=scored)
@@ -178,10 +177,10 @@ class ChoiceMachine:
         """The rest of the reply, and how it ended."""
         chunk, reader = self._chunks.last(), self._reader
         chunk.finish_reason = reader.finish_reason or self._finish
-        cut_a_call = reader.hit and reader.part == "tool_call"
-        if chunk.finish_reason == "stop" and self._called and not cut_a_call:
-            chunk.finish_reason = "tool_calls"
-        chunk.stopped_by = reader.stopped_by or self.retrying
+        cut_a_call = chunk.stopped_by or (reader.hit and reader.part == "tool_call")
+        if chunk.finish_reason in ("stop", "tool_calls") and self._called:
+            chunk.finish_reason = "stop" if cut_a_call else "tool_calls"
+        chunk.stopped_by = chunk.stopped_by or reader.stopped_by or self.retrying
         is_unrecovered = self.retrying is not None and self.retrying.rule == Loop.type
         chunk.recoveries = self._recoveries - is_unrecovered
         chunk.actions = self.editor.actions
@@ -266,6 +265,8 @@ class ChoiceMachine:
             piece = Piece("reasoning" if part == "reasoning" else "answer", eos)
             if (yield from self._read([piece], step)):
                 return True
+        if self._plan.always and self._plan.params.get("stop_token_ids") and not step.is_end_token:
+            ending = "cut" if reader.held else ending  # The client may have chosen this place.
         yield from reader.finish(ending)
         if reader.hit:
             return (yield from self._act())

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 from stopwhen.formats import CallDelta
 from stopwhen.generation.limits import MAX_BACKTRACK_TOKENS
 from stopwhen.generation.plan import Plan
@@ -23,6 +25,7 @@ class ChunkBuilder:
         self._plan = plan
         self._reader = reader
         self._transcript = transcript
+        self._screen = plan.screen
         self._scored = plan.alternatives is not None
 
     def next(self, mid_character: bool) -> Chunk | None:
@@ -32,11 +35,10 @@ class ChunkBuilder:
         if not (unsent["answer"] or unsent["reasoning"] or self.calls):
             return None
         end = safe = reader.safe_offset
+        if self._screen and self.calls:
+            return None  # A delta cannot be cut, so calls wait to be read whole.
         if part == "tool_call":
-            if not self._plan.always:
-                return self._chunk(end)
-            # A delta cannot be cut, and a call's tokens can be ahead of what the rule has read.
-            return None if reader.held else self._chunk(0)
+            return self._chunk(end)
         if self._plan.backtracks and not self._is_settled(safe, mid_character):
             end = self._transcript.boundary(safe, back=MAX_BACKTRACK_TOKENS)
         elif self._scored:  # Text waits for the rest of its token, so that logprobs describe it.
@@ -59,11 +61,13 @@ class ChunkBuilder:
 
     def last(self) -> Chunk:
         """The rest of the reply, without the tokens that a rule has cut."""
-        reader = self._reader
-        if reader.hit or reader.held:
-            if self._plan.always and reader.part == "tool_call":
+        reader, is_cut = self._reader, bool(self._reader.hit or self._reader.held)
+        if self._screen and self.calls:
+            match = self._screen.match_in(self.calls)
+            if match or (is_cut and reader.part == "tool_call"):
                 self.calls = []
-                return self._chunk(0)
+                return replace(self._chunk(0), stopped_by=match)
+        if is_cut:
             self._transcript.truncate(min(reader.safe_offset, self._transcript.length))
         return self._chunk(None)
 

@@ -15,6 +15,7 @@ from stopwhen.formats import THINK, Frame, Place, Thinking, place_after
 from stopwhen.formats.thinking import NO_FRAME
 from stopwhen.generation.chat import Calls, ChatRenderer
 from stopwhen.generation.messages import Message, check_messages, split_prefill
+from stopwhen.generation.screen import Screen
 from stopwhen.generation.shape import constraints_of
 from stopwhen.generation.support import lacking, needs_engine_echo, refuse_unsupported
 from stopwhen.grammar import Grammar
@@ -77,6 +78,10 @@ class Plan:
     def acts(self) -> bool:
         """Whether any rule does more than stop."""
         return acts(self.rule, self.always)
+
+    @cached_property
+    def screen(self) -> Screen | None:
+        return Screen(self.always) if self.always else None
 
     @cached_property
     def backtracks(self) -> bool:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from typing import Any, Literal
 
@@ -50,16 +50,22 @@ class Usage:
 
 @dataclass(frozen=True)
 class ToolCall:
-    """A call that the model made. `arguments` is JSON text."""
+    """A call that the model made.
+
+    Attributes:
+        arguments: JSON text.
+        extras: A remote server's own fields, such as a signature that it needs back.
+    """
 
     id: str
     name: str
     arguments: str
+    extras: Mapping[str, Any] = field(default_factory=dict, repr=False, compare=False)
 
     def to_json(self) -> dict[str, Any]:
         """OpenAI's form, which can go back into `messages`."""
         function = {"name": self.name, "arguments": self.arguments}
-        return {"id": self.id, "type": "function", "function": function}
+        return {"id": self.id, "type": "function", "function": function, **self.extras}
 
 
 @dataclass(frozen=True)
@@ -235,7 +241,7 @@ def _choice(chunks: Sequence[Chunk]) -> Choice:
     for chunk in chunks:
         for delta in chunk.tool_calls:
             calls[delta.index].append(delta)
-    last = chunks[-1]
+    last, extras = chunks[-1], join_extras(chunk.extras for chunk in chunks)
     return Choice(
         index=last.index,
         text="".join(chunk.text for chunk in chunks),
@@ -245,8 +251,9 @@ def _choice(chunks: Sequence[Chunk]) -> Choice:
                 id=next((delta.id for delta in deltas if delta.id), ""),
                 name="".join(delta.name or "" for delta in deltas),
                 arguments="".join(delta.arguments for delta in deltas),
+                extras=extras.calls.get(index, {}) if extras else {},
             )
-            for deltas in calls.values()
+            for index, deltas in calls.items()
         ],
         finish_reason=last.finish_reason,
         stopped_by=last.stopped_by,
@@ -256,7 +263,7 @@ def _choice(chunks: Sequence[Chunk]) -> Choice:
         thinking_closed=last.thinking_closed,
         actions=list(last.actions),
         vote=last.vote,
-        extras=join_extras(chunk.extras for chunk in chunks),
+        extras=extras,
     )
 
 

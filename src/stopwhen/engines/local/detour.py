@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+import string
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from stopwhen.engines.detour import COMPLETING, Detour, RuledOut
 from stopwhen.engines.local.runner import Logits
 from stopwhen.grammar.vocabulary import Tokens
+
+_LETTERS = [letter.encode() for letter in string.ascii_letters + string.digits]
 
 
 class TokenDetour(Detour):
@@ -17,9 +21,7 @@ class TokenDetour(Detour):
     """
 
     def __init__(self, paths: Sequence[RuledOut], tokens: Tokens, owed: bytes) -> None:
-        super().__init__(
-            path._replace(text=owed + path.text, free=len(owed) + path.free) for path in paths
-        )
+        super().__init__(path.shifted(owed + path.text) for path in paths)
         self._tokens = tokens
         tokens.starting_with(b"\0")  # This builds its index, which the step loop must not wait for.
 
@@ -28,6 +30,14 @@ class TokenDetour(Detour):
         for path in self.paths:
             for token in self._keeping_to(path):
                 logits[token] -= path.cost(pieces[token])
+        # Most of a vocabulary may lengthen a word, so that is worked out once for all the paths.
+        words: defaultdict[bytes, float] = defaultdict(float)
+        for path in self.paths:
+            if path.word_end >= 0:
+                words[path.text[: path.word_end]] += path.penalty / 2
+        for word, cost in words.items():
+            for letter in _LETTERS:
+                logits[self._tokens.starting_with(word + letter)] -= cost
         if not self.may_end:
             logits[list(self._tokens.end_ids)] -= COMPLETING
 
