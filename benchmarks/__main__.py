@@ -8,6 +8,8 @@ USUAL = [
     "savings",
     "rules",
     "loops.speed",
+    "actions.phrases",
+    "actions.savings",
     "grammars",
     "gateway",
     "soak",

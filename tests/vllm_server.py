@@ -86,7 +86,7 @@ class Server:
 
 @contextmanager
 def vllm_server(
-    *arguments: str, nodes: int = 1, variables: Mapping[str, str] | None = None
+    *arguments: str, model: str = MODEL, nodes: int = 1, variables: Mapping[str, str] | None = None
 ) -> Iterator[Server]:
     """Run `vllm serve` with further `arguments`, data-parallel if there are several `nodes`."""
     _require_isolation()
@@ -108,7 +108,7 @@ def vllm_server(
                 options |= {"host": "127.0.0.1", "port": port}
             else:
                 options |= {"headless": True, "data_parallel_start_rank": rank}
-            command = [str(ENVIRONMENT / "bin/vllm"), "serve", MODEL, *_flags(options), *arguments]
+            command = [str(ENVIRONMENT / "bin/vllm"), "serve", model, *_flags(options), *arguments]
             steps[rank].clear()
             environment = {**_environment(), **(variables or {})}
             environment["STOPWHEN_TEST_STEPS"] = str(steps[rank].path)

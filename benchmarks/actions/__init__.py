@@ -1,0 +1,1 @@
+"""The benchmarks of rules that go back and insert."""
