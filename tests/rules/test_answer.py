@@ -56,6 +56,8 @@ ANSWERS = {
     "Answer: Option D|\n": "D",
     'Answer: "Paris"|.\n': "Paris",
     "Answer: 42|です\n": "42",
+    '"Answer: 6"|': "6",
+    '10 - 4 = 6. "Answer: 6"|\n': "6",
     "Answer: A dog|\n": "A dog",
     "Answer: New York|. It is": "New York",
     "Answer: St. Louis|\n": "St. Louis",

@@ -24,7 +24,8 @@ _LONGEST_MARKER = 32
 #: How much of the text before a marker is looked at.
 _CONTEXT = 16
 
-_MENTION = re.compile(r"""(?:(?:^|[\s(])["'`\u201c\u2018]|\b(?i:if|whether|unless) )\Z""")
+#: A marker that is quoted within a sentence, or supposed, is only being talked about.
+_MENTION = re.compile(r"""(?:(?:[\w,:] |\()["'`\u201c\u2018]|\b(?i:if|whether|unless) )\Z""")
 _LINE_START = re.compile(r"(?:^|\n)[ \t#>*_-]*\Z")
 _LEAD_IN = re.compile(r"[\s*_:]*")
 _BRACE = re.compile(r"(?P<box>\\boxed ?\{)|\\[\\{}]|(?P<open>\{)|(?P<close>\})")
