@@ -74,6 +74,16 @@ def test_a_bad_rule_is_named_by_where_it_was_written(http, header, fields, param
 
 
 @pytest.mark.parametrize("route", BODIES)
+def test_a_reply_lists_what_its_rules_did(route):
+    body = BODIES[route] | {"stop_when": text("a") | {"insert": "b", "keep": True}}
+    with scripted_server(*[["a", "x"], ["c"]] * 2) as (http, _):
+        reply, streamed = (http.post(route, json=body | {"stream": s}).text for s in (False, True))
+    assert ':"abc"' in reply
+    for each in (reply, streamed):
+        assert '"action":"insert","scope":"answer","start":1,"end":2}]' in each
+
+
+@pytest.mark.parametrize("route", BODIES)
 def test_a_vote_is_reported_and_a_stream_gets_its_winner_alone(route):
     body = BODIES[route] | {"vote": {"lead": 2, "width": 1}, "n": 5}
     with scripted_server(["one"], ["two"]) as (http, engine):

@@ -20,6 +20,7 @@ from tests.server.wire.apis import (
     ROME,
     SIGNATURE,
     SIGNED,
+    call_delta,
     events_of,
     gateway,
     order_of,
@@ -102,9 +103,13 @@ def test_a_reply_says_why_it_ended(saying, fields, answer, reason, sequence, mat
     assert ending["stopped_by"] == message.stopped_by
 
 
-def test_a_filtered_reply_is_a_refusal():
-    with gateway(says("a", finish="content_filter")) as (http, _):
-        assert both(http).stop_reason == "refusal"
+@pytest.mark.parametrize(
+    "script", [says("No.", finish="content_filter"), [delta(refusal="No."), delta("stop"), DONE]]
+)
+def test_a_reply_that_a_server_filtered_or_refused_is_a_refusal(script):
+    with gateway(script) as (http, _):
+        message = both(http)
+    assert (message.stop_reason, message.content[0].text) == ("refusal", "No.")
 
 
 def test_cached_tokens_are_counted_beside_the_input(saying):
@@ -126,6 +131,12 @@ def test_a_call_that_is_cut_short_has_the_arguments_that_were_finished(saying):
     http = saying(OSLO.replace("Oslo", "O" * 99))
     message = both(http, tools=[WEATHER], max_tokens=99)
     assert (message.stop_reason, message.content[0].input) == ("max_tokens", {})
+
+
+def test_arguments_that_are_not_strictly_json_are_kept():
+    script = [call_delta(0, '{"a": "1\n2", "b": NaN}', "f"), delta("tool_calls"), DONE]
+    with gateway(script) as (http, _):
+        assert whole(http).content[0].input == {"a": "1\n2", "b": None}
 
 
 @pytest.mark.parametrize(("display", "shown"), [(None, "Ask, é."), ("omitted", "")])

@@ -5,12 +5,15 @@ from __future__ import annotations
 import json
 import secrets
 from abc import abstractmethod
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from pydantic_core import from_json
 
+from stopwhen.engines.extras import Extras
 from stopwhen.errors import unsupported
 from stopwhen.generation.replies import Chunk, Usage
 from stopwhen.server.request import PlannedRequest
@@ -47,10 +50,9 @@ class Block:
 
     def arguments(self) -> Json:
         """A call's arguments, or as much of them as was written."""
-        try:
-            arguments = from_json(self.text, allow_inf_nan=False, allow_partial=True)
-        except (ValueError, TypeError):
-            return {}
+        if (arguments := _parsed(self.text)) is None:
+            with suppress(ValueError, TypeError):
+                arguments = from_json(self.text, allow_inf_nan=False, allow_partial=True)
         return arguments if isinstance(arguments, dict) else {}
 
 
@@ -72,6 +74,8 @@ class BlockWire(Wire):
         self.blocks: list[Block] = []
         self.last = Chunk()
         self._calls: dict[int, Block] = {}
+        self._signatures: defaultdict[int, Json] = defaultdict(dict)
+        self._was_refused = False
         self._token_ids: list[int] = []
         self._unplaced: list[Logprob] = []
         self._has_begun = False
@@ -139,6 +143,8 @@ class BlockWire(Wire):
             yield from self.extend(block, text, block.logprobs[logprobs:])
 
     def _add(self, chunk: Chunk) -> None:
+        if chunk.extras:
+            self._add_extras(chunk.extras)
         self._token_ids += chunk.token_ids
         self._unplaced += chunk.logprobs
         if chunk.reasoning:
@@ -152,18 +158,23 @@ class BlockWire(Wire):
         for delta in chunk.tool_calls:
             if delta.index not in self._calls:
                 self._calls[delta.index] = self._append("call")
+                self._calls[delta.index].signature = self._signatures[delta.index]
             call = self._calls[delta.index]
             call.call_id = call.call_id or delta.id or f"call_{call.key}"
             call.name += delta.name or ""
             call.pieces.append(delta.arguments)
-        if extras := chunk.extras:
-            self.model = extras.response.get("model") or self.model
-            for index in extras.calls.keys() & self._calls.keys():
-                self._calls[index].signature |= signature_of(extras.calls[index])
         if chunk.finish_reason:
             self._finish(chunk)
 
+    def _add_extras(self, extras: Extras) -> None:
+        """Of a server's own fields, take those that these APIs have a place for."""
+        self.model = extras.response.get("model") or self.model
+        for index, fields in extras.calls.items():
+            self._signatures[index] |= signature_of(fields)
+        self._was_refused |= "refusal" in extras.names.get("content", ())
+
     def _finish(self, last: Chunk) -> None:
+        last = replace(last, finish_reason="content_filter") if self._was_refused else last
         self.last = last
         was_cut = last.finish_reason in ("length", "content_filter")
         if all(block.kind == "thinking" for block in self.blocks):
@@ -174,7 +185,7 @@ class BlockWire(Wire):
             if block.kind == "call":
                 if last.finish_reason == "tool_calls" and not block.text:
                     block.pieces.append("{}")
-                block.is_whole = _is_json(block.text)
+                block.is_whole = _parsed(block.text) is not None
             elif block is self.blocks[-1]:
                 block.is_whole = not was_cut
 
@@ -184,7 +195,7 @@ class BlockWire(Wire):
 
     def _append(self, kind: Kind) -> Block:
         for before in self.blocks[-1:]:
-            before.is_whole = before.kind != "call" or _is_json(before.text)
+            before.is_whole = before.kind != "call" or _parsed(before.text) is not None
         self.blocks.append(Block(kind, len(self.blocks)))
         return self.blocks[-1]
 
@@ -198,9 +209,9 @@ def _spelling(text: str, logprobs: list[Logprob]) -> list[Logprob]:
     return logprobs[first:]
 
 
-def _is_json(text: str) -> bool:
+def _parsed(text: str) -> object:
+    """Whole JSON, as a model writes it, or else None. A NaN, which no client reads, is null."""
     try:
-        json.loads(text, strict=False)
+        return json.loads(text, strict=False, parse_constant=lambda _: None)
     except (ValueError, RecursionError):
-        return False
-    return True
+        return None
