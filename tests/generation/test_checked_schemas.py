@@ -11,7 +11,6 @@ from stopwhen.engines.grammars import gbnf_of, refuse_skipped_keywords
 from stopwhen.engines.protocol import Step
 from stopwhen.grammar import Gbnf, JsonSchema, accepts
 from stopwhen.grammar.checking import split
-from stopwhen.grammar.limits import MAX_SCHEMA_RETRIES
 from tests.generation.toy import reciter
 from tests.scripted import scripted
 
@@ -51,13 +50,14 @@ def test_a_valid_reply_is_left_as_it_is():
 
 
 @pytest.mark.parametrize("stop_when", [[], sw.json_value("array")])
-def test_a_reply_that_cannot_be_made_valid_ends_with_length(stop_when):
+def test_a_reply_that_cannot_be_made_valid_ends_with_length(stop_when, monkeypatch):
+    monkeypatch.setattr("stopwhen.grammar.checking.rule.MAX_SCHEMA_RETRIES", 3)
     schema = {"type": "array", "items": {"const": 1}, "contains": {"const": 2}, "maxItems": 9}
     with reciter(["[", "1", "]"]).llm() as llm:
         choice = llm.chat("Go.", json_schema=schema, stop_when=stop_when).choices[0]
     assert (choice.text, choice.finish_reason) == ("", "length")
     assert choice.stopped_by.rule == "schema"
-    assert 0 < len(choice.actions) <= MAX_SCHEMA_RETRIES
+    assert len(choice.actions) == 3
 
 
 @pytest.mark.parametrize("start", ['{"fruits": ["fig", "fig"', '{"fruits": ["fig", "fig"]}'])

@@ -9,7 +9,8 @@ import pytest
 
 from stopwhen.errors import RequestError
 from stopwhen.grammar import Arguments, JsonSchema, enforceable, limits
-from stopwhen.grammar.checking import breach, split
+from stopwhen.grammar.checking import breach, drafts, split
+from stopwhen.grammar.checking.checker import Checker
 from tests.grammar.vocabularies import BYTES, accepts, generate, random_model
 
 ROUNDS = int(os.environ.get("STOPWHEN_FUZZ_ROUNDS", "60"))
@@ -165,9 +166,9 @@ def random_value(generator, depth=2):
     return members if kind == "o" else list(members.values())
 
 
-def random_schema(generator, depth):
+def random_schema(generator, depth, booleans=True):
     def inner():
-        return random_schema(generator, depth - 1)
+        return random_schema(generator, depth - 1, booleans)
 
     def keys():
         return generator.sample(KEYS, generator.randint(1, 2))
@@ -196,7 +197,7 @@ def random_schema(generator, depth):
         lambda: {"dependentSchemas": {"b": inner()}},
         lambda: {"if": inner(), "then": inner(), "else": inner()},
     ]
-    if generator.random() < 0.1:
+    if booleans and generator.random() < 0.1:
         return generator.random() < 0.5
     makers = generator.sample(plain + nested if depth else plain, generator.randint(1, 3))
     return {keyword: value for make in makers for keyword, value in make().items()}
@@ -239,6 +240,19 @@ def test_over_random_schemas_no_invalid_text_passes_and_no_valid_reply_is_refuse
                 finished, faults = finished + (not match), faults + bool(match)
     assert finished > ROUNDS * 2
     assert faults
+
+
+@pytest.mark.parametrize("number", [4, 6, 7])
+def test_under_a_negation_an_older_draft_means_just_what_it_says(number):
+    generator = random.Random(number)
+    for _ in range(ROUNDS // 3):
+        text = json.dumps({"not": random_schema(generator, 2, booleans=False)})
+        text = text.replace("dependentRequired", "dependencies").replace("prefixItems", "items")
+        schema = {**draft(number), **json.loads(text.replace("exclusiveMaximum", "maximum"))}
+        oracle = jsonschema.validators.validator_for(schema)(schema)
+        root = drafts.read(JsonSchema(schema))
+        for value in (random_value(generator) for _ in range(30)):
+            assert Checker("").holds([root], value) == oracle.is_valid(value), (schema, value)
 
 
 def doubling(levels, last):

@@ -109,6 +109,10 @@ class _Dangling(Exception):
     """A reference leads nowhere."""
 
 
+class _Translated(dict[str, Any]):
+    """An older keyword in the latest draft's words, which count whatever draft is declared."""
+
+
 class _Reader:
     """`resolver` is `referencing`'s, and `literal` says that only the declared draft counts."""
 
@@ -166,9 +170,8 @@ class _Reader:
         """The keywords that bear on validity, in the words of the latest draft."""
         if self._is_old and "$ref" in raw:
             raw = {"$ref": raw["$ref"]}
-        schema = {
-            key: value for key, value in raw.items() if not (literal and key in self._foreign)
-        }
+        unknown = self._foreign if literal and not isinstance(raw, _Translated) else ()
+        schema = {key: value for key, value in raw.items() if key not in unknown}
         if self._draft is Draft3Validator:
             _from_draft_3(schema)
         _from_drafts_4_to_7(schema)
@@ -191,7 +194,7 @@ class _Reader:
             place = shortened("/".join(map(str, (path, keyword, *steps))))
             return self._node(raw, here, place, literal or keyword in reversing)
 
-        reversing = _REVERSING if self._foreign else ()
+        reversing = set(_REVERSING) - self._foreign if self._foreign else ()
         for keyword, value in schema.items():
             if keyword in _HOLD_ONE:
                 node[keyword] = inner(value, keyword)
@@ -285,7 +288,9 @@ def _from_drafts_4_to_7(schema: Schema) -> None:
         if isinstance(schema.get(exclusive), bool) and schema.pop(exclusive) and bound in schema:
             schema[exclusive] = schema.pop(bound)
     if "const" in schema:
-        (_also if "enum" in schema else dict.update)(schema, {"enum": [schema["const"]]})
+        if "enum" in schema:
+            _also(schema, {"enum": schema["enum"]})
+        schema["enum"] = [schema["const"]]
     for keyword in ("dependencies", "dependentRequired"):
         if isinstance(given := schema.get(keyword, {}), dict):
             given = {
@@ -293,7 +298,7 @@ def _from_drafts_4_to_7(schema: Schema) -> None:
                 for key, each in given.items()
             }
         if given:
-            _also(schema, {"dependentSchemas": given})
+            _also(schema, _Translated(dependentSchemas=given))
 
 
 def _join_constants(schema: Schema) -> None:
