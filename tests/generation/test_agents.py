@@ -215,7 +215,7 @@ def test_a_call_is_written_in_its_channel(params):
     "odd",
     [
         {"type": "array", "uniqueItems": True},
-        {"type": "string", "not": {"const": "x"}},
+        {"type": "string", "not": {"pattern": "x"}},
         {"type": "string", "pattern": "^(?!x)"},
         {"oneOf": [{"type": "string"}, {"pattern": "x"}]},
         {"$ref": "https://example.invalid/a.json"},

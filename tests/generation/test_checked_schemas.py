@@ -68,7 +68,7 @@ def test_a_fault_in_the_forced_start_never_finishes(start):
 
 
 def test_a_number_is_checked_when_the_model_ends_it():
-    schema = {"type": "integer", "not": {"const": 7}}
+    schema = {"type": "integer", "not": {"multipleOf": 7}}
     with reciter(["7"], ["8"], margin=0.5).llm() as llm:
         choice = llm.chat("Go.", json_schema=schema).choices[0]
     assert (choice.text, choice.finish_reason) == ("8", "stop")

@@ -111,6 +111,11 @@ def test_text_that_is_not_json_is_no_match(text):
     [
         (SHAPE, '{"radius": 1, "width": 2}', '{"radius": 1, "width": 2, "height": 3}'),
         ({**SHAPE, "oneOf": [{}], "dependencies": {"width": ["height"]}}, "{}", '{"width": 1}'),
+        (NAME, '"rooted"', '"root"'),
+        (NAME, '"ro"', '"\\u0072oot"'),
+        ({"not": {"enum": ["a-]^\n", "", 7]}}, '"a-]^\\t"', '"a-]^\\n"'),
+        ({"type": "number", "not": {"const": 7}}, "7.5", "7.0"),
+        (ADDRESS, '{"country": "UK", "code": "N1"}', '{"country": "US", "code": "N1"}'),
         ({"enum": [1, 2, 3], "not": {"const": 2}}, "3", "2"),
         ({"type": "integer", "not": {"minimum": 1, "maximum": 5}}, "6", "5"),
         ({"type": "integer", "if": {"minimum": 9}, "then": {"multipleOf": 5}}, "10", "11"),

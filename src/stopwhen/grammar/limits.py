@@ -27,6 +27,12 @@ MAX_MASK_BRANCHES = 48
 #: Options of a `oneOf` that a mask keeps apart. With more, it is checked.
 MAX_EXCLUSIVE_OPTIONS = 128
 
+#: Numbers that a mask rules out for one value. With more, the value is checked.
+MAX_EXCLUDED_NUMBERS = 8
+
+#: Characters in the strings that a mask rules out for one value. With more, the value is checked.
+MAX_EXCLUDED_CHARACTERS = 256
+
 #: The greatest `maxItems` at which a mask enforces `contains`. Past it, the array is checked.
 MAX_CONTAINS_PLACES = 8
 

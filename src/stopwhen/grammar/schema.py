@@ -62,6 +62,9 @@ _IDLE = ("deprecated", "contentSchema", "then", "else", "minContains", "maxConta
 #: The formats that are enforced. Any other is an annotation.
 _FORMATS = re.compile("date-time|date|time|duration|email|hostname|ipv[46]|uri|uuid[1-8]?")
 
+#: In the mask of a checked schema, a further pattern that servers would misread, and pass over.
+OWN_PATTERN = "x-stopwhen-pattern"
+
 #: Characters of a JSON pointer that an error shows.
 _LONGEST_PATH = 200
 
@@ -197,6 +200,8 @@ def _simplify(schema: Schema, root: Schema) -> str | None:
     ):
         return f"the '$ref' {reference!r} points at nothing"
     _drop_unknown_format(schema)
+    if (own := schema.pop(OWN_PATTERN, None)) and schema.setdefault("pattern", own) != own:
+        schema["allOf"] = [{"allOf": schema.get("allOf", [{}])}, {"pattern": own}]
     if schema.get("pattern") == _DECIMAL:
         schema["pattern"] = _DECIMAL_WITHOUT_LOOKAHEAD
     if version := re.fullmatch("uuid([1-8])", str(schema.get("format"))):  # pydantic's UUID4

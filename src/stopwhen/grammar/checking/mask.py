@@ -10,7 +10,9 @@ from stopwhen.formats.schemas import Schema
 from stopwhen.grammar.checking.branches import Branch, Place, Shape, Shapes, place_of
 from stopwhen.grammar.checking.checker import Checker
 from stopwhen.grammar.checking.nodes import NOTHING, Node
-from stopwhen.grammar.checking.patterns import Pattern
+from stopwhen.grammar.checking.patterns import Pattern, other_than
+from stopwhen.grammar.limits import MAX_EXCLUDED_CHARACTERS
+from stopwhen.grammar.schema import OWN_PATTERN
 from stopwhen.grammar.validation import objection
 
 _STRING = Node(type=["string"])
@@ -97,6 +99,11 @@ class Mask:
         for keyword in others:
             settings = (e.source if isinstance(e, Pattern) else e for e in branch.settings(keyword))
             conditions += ({keyword: each} for each in dict.fromkeys(settings))
+        if kind == "string" and (texts := _excluded(branch)):
+            if sum(map(len, texts)) > MAX_EXCLUDED_CHARACTERS:
+                self.doubtful.add(branch)
+            else:
+                conditions.append({OWN_PATTERN: other_than(texts)})
         if conditions[0].get("maxLength", 0) < 0:
             return None
         for condition in filter(None, conditions):
@@ -201,6 +208,10 @@ class Mask:
 def _tightest(branch: Branch, *bounds: str) -> dict[str, Any]:
     given = {keyword: branch.settings(keyword) for keyword in bounds}
     return {key: (max if "min" in key.lower() else min)(e) for key, e in given.items() if e}
+
+
+def _excluded(branch: Branch) -> list[str]:
+    return sorted({text for texts in branch.settings("unless") for text in texts})
 
 
 def _key_patterns(spelling: Branch) -> list[str]:

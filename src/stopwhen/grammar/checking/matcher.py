@@ -16,6 +16,7 @@ _BETWEEN_VALUES = ("{", "[", "member", "colon", "value", "done")
 _AFTER_A_VALUE = ("done", "CLOSE", "COMMA")
 _NUMBERS = ("zero", "integer", "fraction", "exponent")
 _KINDS = {"{": {"object"}, "[": {"array"}, '"': {"string"}}
+_OF_TEXT = ("pattern", "format", "unless")
 #: Stands for a value whose members are checked only when it closes.
 _OPAQUE = Branch()
 
@@ -223,7 +224,5 @@ class SchemaMatcher:
 
 
 def _is_free_text(scalar: _Value) -> bool:
-    return any(
-        "string" in each.kinds and not (each.settings("pattern") or each.settings("format"))
-        for each in scalar.live
-    )
+    conditions = (setting for e in scalar.live for key in _OF_TEXT for setting in e.settings(key))
+    return any("string" in each.kinds for each in scalar.live) and not any(conditions)

@@ -45,3 +45,16 @@ def without_lookaheads(source: str) -> tuple[list[str], list[str]]:
             side.append(f"^(?:{source[rest + 3 : found.start()]})")
             rest = found.end()
     return [source[:1] + source[rest:], *wanted], unwanted
+
+
+def other_than(texts: list[str]) -> str:
+    """A pattern for every other string: one that stops short of these, or turns away from them."""
+    following: dict[str, set[str]] = {}
+    for text in texts:
+        for end in range(len(text) + 1):
+            following.setdefault(text[:end], set()).update(text[end : end + 1])
+    forms = []
+    for prefix, characters in following.items():
+        turn = f"[^{re.escape(''.join(sorted(characters)))}]" if characters else r"[\s\S]"
+        forms.append(rf"{re.escape(prefix)}({turn}[\s\S]*){'' if prefix in texts else '?'}")
+    return f"^({'|'.join(forms)})$"

@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from itertools import pairwise
+from typing import Any
 
+from stopwhen.formats.schemas import type_of
 from stopwhen.grammar.checking.nodes import ANYTHING, NOTHING, Node
-from stopwhen.grammar.limits import MAX_CONTAINS_PLACES, MAX_EXCLUSIVE_OPTIONS
+from stopwhen.grammar.limits import MAX_CONTAINS_PLACES, MAX_EXCLUDED_NUMBERS, MAX_EXCLUSIVE_OPTIONS
 
 #: JSON's types, divided so that none overlaps another.
 KINDS = frozenset({"null", "boolean", "integer", "fraction", "string", "array", "object"})
@@ -36,8 +39,8 @@ _WITHOUT_OPPOSITE = {
 class Derived(Node):
     """A node that no user wrote, so that its `properties` are no list of an object's keys.
 
-    It may have `noneOf`, a list of nodes that must fail; and `loose`, if it lets through values
-    that the schema does not.
+    It may have `noneOf`, a list of nodes that must fail; `unless`, a list of strings that the value
+    must not be; and `loose`, if it lets through values that the schema does not.
     """
 
 
@@ -75,8 +78,10 @@ def failures(node: Node, keys: Sequence[str] | None) -> Iterator[Node]:
     """
     if others := KINDS - kinds_of(node):
         yield Derived(type=sorted(others))
-    if "enum" in node or "loose" in node:
+    if "loose" in node:
         yield Derived(loose=True)
+    if "enum" in node:
+        yield from _other_than(list(node["enum"].values()))
     for keyword, setting in node.items():
         if keyword in _OPPOSITES:
             kinds, opposite, step = _OPPOSITES[keyword]
@@ -98,6 +103,20 @@ def failures(node: Node, keys: Sequence[str] | None) -> Iterator[Node]:
     if not node.keys().isdisjoint(("allOf", "anyOf", "oneOf", "if", "dependentSchemas")):
         plain = Node({key: each for key, each in node.items() if key != "contains"})
         yield from (Derived(noneOf=options) for options in choices(plain))
+
+
+def _other_than(values: list[Any]) -> Iterator[Node]:
+    yield Derived(type=["null", "boolean"])  # Each of those values is validated by itself.
+    yield Derived(type=["string"], unless=[each for each in values if isinstance(each, str)])
+    for kind in ("array", "object"):
+        yield Derived(type=[kind], **{"loose": True} if kind in map(type_of, values) else {})
+    numbers = sorted(each for each in values if type_of(each) in ("integer", "number"))
+    if len(numbers) > MAX_EXCLUDED_NUMBERS:
+        yield Derived(type=_NUMBERS, loose=True)
+        return
+    for low, high in pairwise([None, *numbers, None]):
+        bounds = {"exclusiveMinimum": low, "exclusiveMaximum": high}
+        yield Derived({key: e for key, e in bounds.items() if e is not None}, type=_NUMBERS)
 
 
 def _without(key: str) -> Node:

@@ -13,7 +13,7 @@ from stopwhen.grammar.checking.mask import Mask
 from stopwhen.grammar.checking.matcher import SchemaMatcher
 from stopwhen.grammar.checking.nodes import ANYTHING, Node, parse
 from stopwhen.grammar.limits import MAX_CACHED_GRAMMARS, MAX_MASK_BRANCHES, MAX_SCHEMA_RETRIES
-from stopwhen.grammar.schema import check_size, without_unknown_formats
+from stopwhen.grammar.schema import check_size, prepare, subschemas, without_unknown_formats
 from stopwhen.grammar.validation import check
 from stopwhen.grammar.values import JsonSchema
 from stopwhen.rules.base import Search
@@ -58,7 +58,9 @@ def exact_mask(grammar: JsonSchema) -> JsonSchema | None:
     """A schema that a mask can enforce and whose values are all valid, if one is found."""
     with contextlib.suppress(RequestError):
         plain, rule = split(grammar)
-        if rule is None or rule.mask.is_exact:
+        # A model's own notation for arguments may follow just one of a string's patterns.
+        is_plain = not any("allOf" in each for _, each in subschemas(prepare(plain)))
+        if rule and rule.mask.is_exact and is_plain:
             return JsonSchema(plain.schema, param=grammar.param)
     return None
 
