@@ -46,6 +46,11 @@ def test_a_header_carries_a_rule_as_json_or_a_bare_type(http, route):
     assert match(ask(http, "json", route=route)) == '{"legs": 8}'
 
 
+@pytest.mark.parametrize("route", ["/v1/responses", "/v1/messages"])
+def test_the_newer_apis_answer_without_the_v1_too(http, route):
+    assert match(http.post(route.removeprefix("/v1"), json=BODIES[route]).json()) == "N"
+
+
 def test_the_rules_of_the_body_and_of_every_header_all_apply(http):
     assert match(ask(http, NUMBER, stop_when=text("legs"))) == "legs"
     assert match(ask(http, text("legs"), stop_when=[NUMBER])) == "legs"

@@ -83,10 +83,8 @@ class MessagesRequest(Translation):
             if role == "system" and is_under_way and not self.engine.template:
                 role = "user"  # Many servers' templates take a system message only at the start.
             is_under_way = is_under_way or role != "system"
-            blocks = (
-                content if content and isinstance(content, list) else [text_part(content or "")]
-            )
-            for block, place in entries(blocks, f"{where}.content"):
+            blocks = [text_part(content)] if isinstance(content, str) else content
+            for block, place in entries(blocks or [text_part("")], f"{where}.content"):
                 self._read_block(role, block, place, where)
 
     def _read_block(self, role: str, block: Json, where: str, message: str) -> None:
@@ -175,8 +173,9 @@ def _parts(content: object, where: str, forms: dict[str, str]) -> Iterator[Json]
 
 
 def _content(block: Json, where: str, forms: dict[str, str]) -> Iterator[Json]:
-    about = [block.get(name) for name in ("title", "source", "context")]
-    yield from (text_part(each) for each in about if isinstance(each, str))
+    if block.get("type") in ("document", "search_result"):
+        about = [block.get(name) for name in ("title", "source", "context")]
+        yield from (text_part(each) for each in about if isinstance(each, str))
     match block, block.get("source"):
         case {"type": "text", "text": str(text)}, _:
             yield text_part(text)
