@@ -131,7 +131,9 @@ def main() -> None:
         once("vLLM's `bad_words`", lambda: on_vllm(prompts))
 
     print(
-        f"| {len(prompts)} prompts | leak | glued to a word | finish | tokens |\n|---|---|---|---|---|"
+        f"| {len(prompts)} prompts | leak | glued to a word | finish | tokens |\n"
+        + "|---" * 5
+        + "|"
     )
     for name, rows in ({"nothing": list(saved.pop("prompts").values())} | saved).items():
         texts, ended, tokens = zip(*rows, strict=True)

@@ -50,10 +50,8 @@ def main() -> None:
 
     print("| phrases | the first request | each later one | a token |\n|---|---|---|---|")
     for size in SIZES:
-        first, later = builds[size]
-        print(
-            f"| {size:,} | {first * 1e3:.1f} ms | {later * 1e3:.1f} ms | {costs[size] * 1e6:.1f} µs |"
-        )
+        first, later = (1e3 * seconds for seconds in builds[size])
+        print(f"| {size:,} | {first:.1f} ms | {later:.1f} ms | {costs[size] * 1e6:.1f} µs |")
     few, many = SIZES
     print(f"\n{many:,} cost {costs[many] / costs[few]:.2f} times what {few} do, for each token.")
     sys.exit(costs[many] > MOST_RATIO * costs[few] or builds[many][1] > builds[many][0] / 10)

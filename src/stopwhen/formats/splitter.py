@@ -173,7 +173,7 @@ class Splitter:
         self._held, self._place = "", "reasoning" if thinks else "answer"
         self._closer_tokens.clear()
         self._closed_early |= self._split_by_server and not thinks
-        self._last, self._prose, self._has_answer = "", Prose(), self._has_answer and thinks
+        self._last, self._prose, self._has_answer = "", Prose(), False
         if text:
             self._note("reasoning" if thinks else "answer", text)
             self._resume()

@@ -126,7 +126,7 @@ class Driver:
             if resampler:
                 step = await resampler.review(step)
                 self._gives_alternatives = resampler.scores
-            if await self._carry_out(machine.receive(step)) or (resampler and resampler.has_left):
+            if await self._carry_out(machine.receive(step)) or (resampler and resampler.is_over):
                 return
         raise EngineError(f"{self._engine.name} ended the reply without saying why", status=502)
 

@@ -38,12 +38,12 @@ class Resampler:
     Attributes:
         request: What to send.
         scores: Whether the engine has given them where they were needed.
-        has_left: Whether the last step was off every path.
+        is_over: Whether the request has to end with the last step.
     """
 
     def __init__(self, engine: Engine, request: Request, *, scores: bool) -> None:
         self.scores = scores
-        self.has_left = False
+        self.is_over = False
         self._engine = engine
         self._asked = request
         self._detour = Detour(request.ruled_out)
@@ -58,6 +58,8 @@ class Resampler:
                 params.pop(name, None)  # type: ignore[misc]
         if not self._detour.may_end and "min_tokens" in engine.supports:
             params["min_tokens"] = max(params.get("min_tokens", 0), 1)
+        elif not (self._detour.may_end or request.grammar) and "ignore_eos" in engine.supports:
+            params["ignore_eos"] = True
         self.request = replace(request, params=params, alternatives=alternatives)
 
     async def review(self, step: Step) -> Step:
@@ -76,9 +78,11 @@ class Resampler:
             spelt, self._written = spelt + piece, self._written + piece
             detour.accept(piece)
             if better:
-                self.has_left = True
+                self.is_over = True
                 return self._trimmed(await self._ending_in(step, index, better, spelt))
-        self.has_left = not (detour.paths or step.calls) and _is_whole(self._written)
+        # An end token has no alternatives, so one that is ruled out takes a request of its own.
+        is_at_an_end = bool(spelt) and not detour.may_end
+        self.is_over = (is_at_an_end or not detour.paths) and _is_whole(self._written)
         return self._trimmed(step)
 
     async def _better_than(self, token: Logprob) -> Logprob | None:
