@@ -55,7 +55,9 @@ def limits():
         title = AREAS.get(area, area.rpartition(".")[2].capitalize() + " " + area.partition(".")[0])
         yield f"\n## {title}\n\n| Limit | Value | Of |\n|---|---|---|"
         source = Path(module.__file__).read_text()
-        for comment, name in re.findall(r"((?:^#: .*\n)+)(MAX_\w+)", source, re.MULTILINE):
+        for comment, name in re.findall(
+            r"((?:^#: .*\n)+)((?:MAX|DEFAULT)_\w+)", source, re.MULTILINE
+        ):
             meaning = " ".join(line[3:] for line in comment.splitlines()).replace("|", r"\|")
             yield f"| `{name}` | {getattr(module, name):,} | {meaning} |"
 
