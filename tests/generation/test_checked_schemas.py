@@ -128,6 +128,19 @@ def test_a_class_with_no_schema_is_refused():
         llm.chat("Fruit?", json_schema=range)
 
 
+def test_what_servers_refuse_or_misread_is_kept_from_them():
+    schema = {
+        "not": {"required": ["id"]},
+        "propertyNames": {"pattern": "^[a-z]+$"},
+        "additionalProperties": {"type": "string", "not": {"const": "x"}},
+    }
+    mask, _ = split(JsonSchema(schema))
+    seen = json.loads(mask.text, object_hook=lambda d: {k: d[k] for k in d if k != "x-stopwhen"})
+    assert not any(word in json.dumps(seen) for word in ("false", "pattern"))
+    assert accepts(mask, '{"a": "y"}')
+    assert not any(accepts(mask, each) for each in ('{"id": "y"}', '{"A": "y"}', '{"a": "x"}'))
+
+
 @pytest.mark.parametrize(
     ("items", "start", "rest"),
     [

@@ -62,8 +62,9 @@ _IDLE = ("deprecated", "contentSchema", "then", "else", "minContains", "maxConta
 #: The formats that are enforced. Any other is an annotation.
 _FORMATS = re.compile("date-time|date|time|duration|email|hostname|ipv[46]|uri|uuid[1-8]?")
 
-#: In the mask of a checked schema, a further pattern that servers would misread, and pass over.
-OWN_PATTERN = "x-stopwhen-pattern"
+#: In the mask of a checked schema, this holds the keywords that servers refuse or misread. They
+#: pass over it; for llguidance, its keywords take the place of those beside it.
+OWN = "x-stopwhen"
 
 #: Characters of a JSON pointer that an error shows.
 _LONGEST_PATH = 200
@@ -80,7 +81,7 @@ _BOUNDS = (
 
 def prepare(grammar: JsonSchema) -> Schema:
     """A copy that llguidance can read, under which every value is valid under the original."""
-    root = json.loads(grammar.text)
+    root = json.loads(grammar.text, object_hook=_with_own_keywords)
     if root is True:
         return {}
     if not isinstance(root, dict):
@@ -167,6 +168,12 @@ def single_keywords(root: Schema) -> Iterator[tuple[str, str, Schema]]:
                 yield path, keyword, {**kind, keyword: schema[keyword]}
 
 
+def _with_own_keywords(schema: Schema) -> Schema:
+    if isinstance(schema.get(OWN), dict):
+        schema.update(schema.pop(OWN))
+    return schema
+
+
 def _check_nesting(root: Schema, param: str) -> None:
     level: list[Any] = [root]
     for _ in range(MAX_SCHEMA_NESTING):
@@ -200,8 +207,6 @@ def _simplify(schema: Schema, root: Schema) -> str | None:
     ):
         return f"the '$ref' {reference!r} points at nothing"
     _drop_unknown_format(schema)
-    if (own := schema.pop(OWN_PATTERN, None)) and schema.setdefault("pattern", own) != own:
-        schema["allOf"] = [{"allOf": schema.get("allOf", [{}])}, {"pattern": own}]
     if schema.get("pattern") == _DECIMAL:
         schema["pattern"] = _DECIMAL_WITHOUT_LOOKAHEAD
     if version := re.fullmatch("uuid([1-8])", str(schema.get("format"))):  # pydantic's UUID4

@@ -12,7 +12,7 @@ from stopwhen.grammar.checking.checker import Checker
 from stopwhen.grammar.checking.nodes import NOTHING, Node
 from stopwhen.grammar.checking.patterns import Pattern, other_than
 from stopwhen.grammar.limits import MAX_EXCLUDED_CHARACTERS
-from stopwhen.grammar.schema import OWN_PATTERN
+from stopwhen.grammar.schema import OWN
 from stopwhen.grammar.validation import objection
 
 _STRING = Node(type=["string"])
@@ -37,7 +37,7 @@ class Mask:
         self._checker = checker
         self._shapes = Shapes(checker, room)
         self._written: dict[Place, Schema | None] = {}
-        self._definitions: dict[str, Schema | bool] = {}
+        self._definitions: dict[str, Schema] = {}
         self._tried: set[str] = set()
         self.schema = self._options(self._shapes.of(place_of([root])))
         if self.schema and self._definitions:
@@ -61,7 +61,7 @@ class Mask:
                 name = f"d{len(self._written)}"
                 self._written[place] = reference = {"$ref": f"#/$defs/{name}"}
                 schema = self._options(shape)
-                self._definitions[name] = schema or False
+                self._definitions[name] = schema or {OWN: {"allOf": [False]}}
                 self._written[place] = schema and reference
         return self._written[place]
 
@@ -71,10 +71,9 @@ class Mask:
             if not branch.exact:
                 self.doubtful.add(branch)
             options += self._typed(branch)
-        texts = {json.dumps(each): each for each in options if each}
-        self._checker.spend(sum(map(len, texts)) / 16)
-        distinct = list(texts.values())
-        return {"anyOf": distinct} if len(distinct) > 1 else next(iter(distinct), None)
+        schema = _any_of(options)
+        self._checker.spend(len(json.dumps(schema)) / 16)
+        return schema
 
     def _typed(self, branch: Branch) -> Iterator[Schema | None]:
         if "object" in branch.kinds:
@@ -94,30 +93,33 @@ class Mask:
         self, branch: Branch, kind: str, bounds: tuple[str, ...], others: tuple[str, ...]
     ) -> Schema | None:
         """A type with as many of its conditions as llguidance takes together."""
-        schema: Schema = {"type": kind}
         conditions = [_tightest(branch, *bounds)]
+        if conditions[0].get("maxLength", 0) < 0:
+            return None
         for keyword in others:
             settings = (e.source if isinstance(e, Pattern) else e for e in branch.settings(keyword))
             conditions += ({keyword: each} for each in dict.fromkeys(settings))
+        given = conditions.copy()
         if kind == "string" and (texts := _excluded(branch)):
             if sum(map(len, texts)) > MAX_EXCLUDED_CHARACTERS:
                 self.doubtful.add(branch)
             else:
-                conditions.append({OWN_PATTERN: other_than(texts)})
-        if conditions[0].get("maxLength", 0) < 0:
-            return None
+                conditions.append({"pattern": other_than(texts)})
+        schema: Schema = {"type": kind}
         for condition in filter(None, conditions):
             tighter = {**condition, **schema}
             if not condition.keys().isdisjoint(schema):
                 tighter["allOf"] = [*schema.get("allOf", ()), condition]
-            problem = self._objection(tighter)
-            if "Unsatisfiable" in problem:
+            if "Unsatisfiable" in (problem := self._objection(tighter)):
                 return None
             if problem:
                 self.doubtful.add(branch)
             else:
                 schema = tighter
-        return schema
+        plain = {key: each for key, each in schema.items() if key != "allOf"}
+        if {"pattern": plain.get("pattern")} not in given:
+            plain.pop("pattern", None)
+        return _beside(plain, schema)
 
     def _array(self, branch: Branch) -> Schema | None:
         sizes = _tightest(branch, "minItems", "maxItems")
@@ -143,7 +145,7 @@ class Mask:
         keys, required = branch.keys(), branch.required()
         spellings = self._shapes.of((*names, _STRING))
         keys += (each for each in spellings.values if each not in keys)
-        others = self._others(branch, spellings if names else None)
+        plain_others, others = self._others(branch, spellings if names else None)
         is_closed = others == {"additionalProperties": False}
         members: Schema = {}
         for key in keys:
@@ -165,18 +167,22 @@ class Mask:
             (self.doubtful if len(members) > len(required) else self.doubtful_members).add(branch)
         if most is not None and not (is_closed and most >= len(members)):
             self.doubtful_members.add(branch)
-        return schema if is_closed or len(members) > len(required) else {**schema, **sizes}
+        allowed = {key: each for key, each in members.items() if each is not False}
+        plain = {"type": "object", "properties": allowed, "required": required, **plain_others}
+        return _beside(
+            plain, schema if is_closed or len(members) > len(required) else schema | sizes
+        )
 
-    def _others(self, branch: Branch, spellings: Shape | None) -> Schema:
-        """The keywords for the members that an object does not list."""
+    def _others(self, branch: Branch, spellings: Shape | None) -> tuple[Schema, Schema]:
+        """The keywords for the members that an object does not list: any server's, and ours."""
         closed: Schema = {"additionalProperties": False}
         if spellings is not None and not spellings.branches:
-            return closed
+            return closed, closed
         patterned = [node for node in branch.nodes if node.get("patternProperties")]
         plain = [node for node in branch.nodes if node not in patterned]
         always = [each for node in plain for each in node.under("additionalProperties")]
         if NOTHING in always:
-            return closed
+            return closed, closed
         rest = self._place(place_of(branch.settings("additionalProperties")))
         options = {
             pattern.source: self._place(place_of([member, *always]))
@@ -188,21 +194,33 @@ class Mask:
         if spellings and not options and len(spellings.branches) == 1:
             options = dict.fromkeys(_key_patterns(spellings.branches[0]), rest)
             rest = None if options else rest
-        schema = {"additionalProperties": False if rest is None else rest or True}
+        fitting = _any_of([rest, *options.values()])
+        loosely = {"additionalProperties": False if fitting is None else fitting or True}
         if not options:
-            return schema
+            return loosely, loosely
         if self._objection({"type": "object", "patternProperties": dict.fromkeys(options, True)}):
             self.doubtful_members.add(branch)  # They overlap, so any one may be the one that fits.
-            fitting = [each for each in (rest, *options.values()) if each is not None]
-            return {"additionalProperties": {"anyOf": fitting}} if fitting else closed
+            return loosely, loosely
         patterns = {source: False if each is None else each for source, each in options.items()}
-        return {"patternProperties": patterns, **schema}
+        others = False if rest is None else rest
+        return loosely, {"patternProperties": patterns, "additionalProperties": others}
 
     def _objection(self, schema: Schema) -> str:
         if (text := json.dumps(schema)) not in self._tried:
             self._tried.add(text)
             self._checker.spend(_TRIAL_STEPS)
         return objection(text)
+
+
+def _any_of(options: list[Schema | None]) -> Schema | None:
+    distinct = list({json.dumps(each): each for each in options if each is not None}.values())
+    return {"anyOf": distinct} if len(distinct) > 1 else next(iter(distinct), None)
+
+
+def _beside(plain: Schema, full: Schema) -> Schema:
+    """A schema that is the plain one to a server, and the full one to llguidance."""
+    own = {keyword: each for keyword, each in full.items() if plain.get(keyword) != each}
+    return {**plain, OWN: own} if own else plain
 
 
 def _tightest(branch: Branch, *bounds: str) -> dict[str, Any]:

@@ -59,9 +59,9 @@ def exact_mask(grammar: JsonSchema) -> JsonSchema | None:
     with contextlib.suppress(RequestError):
         plain, rule = split(grammar)
         # A model's own notation for arguments may follow just one of a string's patterns.
-        is_plain = not any("allOf" in each for _, each in subschemas(prepare(plain)))
+        is_plain = not any("allOf" in e and "type" in e for _, e in subschemas(prepare(plain)))
         if rule and rule.mask.is_exact and is_plain:
-            return JsonSchema(plain.schema, param=grammar.param)
+            return JsonSchema(prepare(plain), param=grammar.param)
     return None
 
 
