@@ -150,6 +150,21 @@ def test_a_line_is_written_again_alone_and_sent_once_it_has_passed(remote, valid
 
 
 @everywhere
+@pytest.mark.parametrize("every", ["end", "line"])
+@pytest.mark.parametrize("stop", [sw.text(";"), sw.regex(r"\d")])
+def test_an_answer_that_a_stop_ends_has_to_pass_too(remote, every, stop):
+    with reciter(["n=", "1", ";2"], ["n=", "2", ";1"]).llm(remote=remote) as llm:
+        reply = llm.chat("Hi", stop_when=[stop, sw.require("text == 'n=2'", every=every)])
+    assert (reply.text, reply.finish_reason, reply.stopped_by.rule) == ("n=2", "stop", stop.type)
+
+
+def test_a_ban_that_runs_out_lets_nothing_past_a_validator():
+    with scripted("a\nb c d") as (llm, _):
+        reply = llm.chat("Hi", stop_when=sw.require(bool, every="line") | sw.ban("c", retries=0))
+    assert (reply.text, reply.stopped_by.rule) == ("a\n", "ban")
+
+
+@everywhere
 def test_an_empty_answer_has_to_pass_too(remote):
     with reciter([], ["Yes"]).llm(remote=remote) as llm:
         assert llm.chat("Hi", stop_when=sw.require(bool)).text == "Yes"

@@ -14,7 +14,10 @@ __all__ = ["connect"]
 def connect(url: str, model: str | None, options: EngineOptions) -> Engine:
     """Read the server's configs, choose the model to talk to, and warn of what it cannot do."""
     if not all(map(find_spec, ("tritonclient", "grpc", "tokenizers"))):
-        raise ModelError("Triton needs stopwhen's [triton] extra: pip install '.[triton]'")
+        raise ModelError(
+            "Triton needs stopwhen's [triton] extra: pip install '.[triton]', or "
+            "'./slim[triton]' to compile nothing"
+        )
     from stopwhen.engines.triton.engine import TritonEngine
 
     return TritonEngine(url, model, options)

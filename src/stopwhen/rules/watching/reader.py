@@ -352,7 +352,7 @@ class Reader:
         """The text of the present part that has become safe to send."""
         buffer, start = self._buffer, self._released
         if self.hit:
-            end = self.hit.end if self.hit.leaf.keep else self.hit.cut
+            end = self.hit.end if self.hit.leaf.keep else min(self.hit.cut, self.hit.passed)
         else:
             is_over = buffer.closed and not (self._guarded and buffer.closed == "cut")
             end = buffer.length if is_over else buffer.length - self._tracker.held

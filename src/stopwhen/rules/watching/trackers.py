@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from bisect import bisect_right
 from collections.abc import Awaitable, Callable, Mapping
 from functools import partial
@@ -27,6 +28,7 @@ class Hit(NamedTuple):
         protected: Whether it ends in the forced start, `min_tokens` or an inserted text.
         horizon: Where the text that the rule could see begins.
         writer: The number of the rule that has to start afresh, if it writes at this hit.
+        passed: Where the text ends that every validator has passed.
     """
 
     settled: int
@@ -39,6 +41,7 @@ class Hit(NamedTuple):
     finish_reason: FinishReason = "stop"
     horizon: int = 0
     writer: int | None = None
+    passed: int = sys.maxsize
 
 
 class Question(NamedTuple):
@@ -284,6 +287,22 @@ class CheckTracker:
                 self._found, self._asked = Question(settled, -1, self._leaf.order, self), True
             elif not self.rule.rejects:
                 self._move_on()
+        return self._found
+
+    @property
+    def passed(self) -> int:
+        """Where the text ends that has been checked, or that it does not read."""
+        return self._checked if self._reading else sys.maxsize
+
+    def conclude(self, stop: Hit) -> Hit | Question | None:
+        """Ask about the text as another rule's stop would leave it, unless that has passed."""
+        end = stop.end if stop.leaf.keep else stop.cut
+        if self._found and self._found.settled <= stop.settled:
+            return self._found
+        if not self._reading or (self._asked and end <= self._checked):
+            return None
+        self._end, self._text, self._asked = max(end, self._checked), "", True
+        self._found = Question(stop.settled, -1, self._leaf.order, self)
         return self._found
 
     @property

@@ -11,6 +11,7 @@ from stopwhen.rules.base import Check, Rule, Scope, Search, TokenRule
 from stopwhen.rules.combinations import AllOf, AnyOf, InSequence
 from stopwhen.rules.end import End
 from stopwhen.rules.options import Inherited, Resolved, leaves
+from stopwhen.rules.require import Require
 from stopwhen.rules.text import Text
 from stopwhen.rules.watching.buffer import Buffer
 from stopwhen.rules.watching.texts import TextTracker
@@ -50,6 +51,25 @@ class AnyTracker:
                 first = found
         self.held = held
         return first
+
+
+class ValidatingTracker(AnyTracker):
+    """The first hit of several trackers. A stop ends the answer, so any validators come first."""
+
+    def __init__(self, trackers: Sequence[Tracker]) -> None:
+        super().__init__(trackers)
+        checks = (each for each in trackers if isinstance(each, CheckTracker))
+        self._validators = [check for check in checks if check.rule.rejects]
+
+    def advance(self) -> Hit | Question | None:
+        found = super().advance()
+        if not isinstance(found, Hit):
+            return found
+        if found.leaf.action == "stop" and not isinstance(found.leaf.rule, Require):
+            return next(filter(None, (each.conclude(found) for each in self._validators)), found)
+        if found.leaf.keep:
+            return found
+        return found._replace(passed=min(each.passed for each in self._validators))
 
 
 class AllTracker:
@@ -268,6 +288,7 @@ def _compile_any(
     rules: Sequence[Rule], options: Inherited, *, outermost: bool = False
 ) -> TrackerFactory:
     factories: list[TrackerFactory] = []
+    combine = AnyTracker
     texts: dict[tuple[bool, Scope, str], list[Resolved]] = {}
     for rule, around in _alternatives(rules, options):
         if outermost and any(leaf.writes for leaf in leaves(rule, around=around)):
@@ -277,10 +298,12 @@ def _compile_any(
             texts.setdefault((leaf.keep, leaf.scope, leaf.action), []).append(leaf)
         else:
             factories.append(_compile(rule, around))
+            if outermost and isinstance(rule, Require) and rule.count == 1:
+                combine = ValidatingTracker
     factories += map(_compile_texts, texts.values())
     if len(factories) == 1:
         return factories[0]
-    return lambda task: AnyTracker([start(task) for start in factories])
+    return lambda task: combine([start(task) for start in factories])
 
 
 def _alternatives(rules: Sequence[Rule], around: Inherited) -> Iterator[tuple[Rule, Inherited]]:
