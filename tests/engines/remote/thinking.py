@@ -63,7 +63,7 @@ class ThinkingContract:
         if "tool_choice" not in engine_of(thinker).supports:
             with pytest.raises(sw.RequestError, match="tool_choice"):
                 thinker.chat(QUESTION, **params)
-            del params["tool_choice"]
+            pytest.skip(f"{engine_of(thinker).name} refuses tool_choice")
         messages = []
         for city in ("Rome", "Oslo", "Bern"):  # The model knows nothing of tools, so it is shown.
             call = sw.ToolCall(city, "visit", json.dumps({"city": city, "large": True}))
