@@ -61,14 +61,21 @@ def reply(llm: sw.LLM, case: dict[str, Any]) -> Result:
     prompt = f"Write a short example of JSON for this schema.\n\n{json.dumps(schema)[:SHOWN]}"
     try:
         choice = llm.chat(prompt, json_schema=schema, max_tokens=MAX_TOKENS, seed=0).choices[0]
-    except sw.RequestError as error:
-        return {"end": "failed", "text": error.message, "retries": 0}
+    except sw.StopwhenError as error:
+        return {"end": "failed", "text": str(error), "retries": 0}
     if choice.finish_reason == "stop":
-        is_valid = jsonschema_rs.is_valid(schema, json.loads(choice.text), offline=True)
-        end = "finished, valid" if is_valid else "finished, INVALID"
+        end = f"finished, {verdict(schema, choice.text)}"
     else:
         end = "cut at a fault" if choice.stopped_by else "out of tokens"
     return {"end": end, "text": choice.text, "retries": len(choice.actions)}
+
+
+def verdict(schema: Any, text: str) -> str:
+    try:
+        judge = jsonschema_rs.validator_for(schema, offline=True, validate_formats=False)
+    except (ValueError, jsonschema_rs.ReferencingError):
+        return "under a schema that the judge refuses"
+    return "valid" if judge.is_valid(json.loads(text)) else "INVALID"
 
 
 class Results:

@@ -63,6 +63,7 @@ def follow(schema, pieces):
         ({"type": "integer", "not": {"const": 7}}, "«7»"),
         ({"items": {"oneOf": [{"multipleOf": 2}, {"multipleOf": 3}]}}, "[2, 3, «6», 8]"),
         ({"propertyNames": {"not": {"const": "id"}}}, '{"a": 1, «"id"»: 2}'),
+        ({"minProperties": 2}, '{"a": 1, «"a"»: 2}'),
         ({"propertyNames": {"maxLength": 2}}, '{"a": 1, «"a"»: 2}'),
         ({**SHAPE, "oneOf": [{}], "maxProperties": 2}, '{"radius": 1, "width": 2, «"height"»: 3}'),
         (record(a={"contains": {"const": 1}}, b={}), '{"a": «[2, 3]», "b": 1}'),

@@ -93,7 +93,7 @@ def _split(grammar: JsonSchema, param: str) -> tuple[JsonSchema, Conformance | N
     check_size(grammar)
     with contextlib.suppress(RequestError):
         check(grammar)
-        if not drafts.is_draft_3(grammar):  # llguidance would pass over its own keywords.
+        if not _fools_a_mask(grammar):
             return without_unknown_formats(grammar), None
     with bounded_depth(param):
         root = drafts.read(grammar)
@@ -105,6 +105,16 @@ def _split(grammar: JsonSchema, param: str) -> tuple[JsonSchema, Conformance | N
         raise RequestError("the schema allows no value", param=param)
     plain = JsonSchema(mask.schema, param=param, checked=True)
     return plain, Conformance(root=root, mask=mask, param=param)
+
+
+def _fools_a_mask(grammar: JsonSchema) -> bool:
+    """llguidance passes over draft 3's own keywords, and counts a key as often as it is written."""
+    return drafts.is_draft_3(grammar) or any(
+        isinstance(least := each.get("minProperties"), int)
+        and least > 1
+        and (each.get("additionalProperties") is not False or "patternProperties" in each)
+        for _, each in subschemas(prepare(grammar))
+    )
 
 
 def _usable_mask(root: Node, room: int, param: str) -> Mask:
