@@ -29,7 +29,8 @@ def repeatable(name: str, meaning: str, **more: Any) -> Any:
     def unsplit(context: typer.Context, param: typer.CallbackParam, values: Any) -> Any:
         source = context.get_parameter_source(str(param.name))
         whole = os.environ.get(str(param.envvar))
-        return [whole] if whole and getattr(source, "name", "") != "COMMANDLINE" else values
+        is_given = getattr(source, "name", "") == "COMMANDLINE"
+        return values if is_given else [whole] if whole else []
 
     return option(name, f"{meaning} Repeatable.", callback=unsplit, **more)
 
