@@ -168,6 +168,8 @@ class Driver:
     def _request(self) -> Request:
         plan, machine, transcript = self._plan, self.machine, self.machine.transcript
         params = plan.params.copy()
+        if plan.always:  # A server that obeyed it could end the reply inside a match.
+            params.pop("stop", None)
         if (left := machine.tokens_left) is not None:
             params["max_tokens"] = left
         if "min_tokens" in params:
