@@ -355,3 +355,14 @@ def remote():
         with serving(engine, always=RULE, unknown_params="forward") as url:
             with httpx.Client(base_url=url, timeout=60) as http:
                 yield server, http
+
+
+def test_a_stop_that_the_server_would_obey_cannot_cut_it_short_of_a_match():
+    def obeying(body):
+        return mock.says(*SAYS_IT[: SAYS_IT.index("Π") + 1 if "stop" in body else None])
+
+    with mock.scripted() as server:
+        server.script = [obeying]
+        with serving(open_engine(None, server.url, {"dialect": "vllm"}), always=RULE) as url:
+            response = httpx.post(f"{url}/v1/completions", json={"prompt": "Tell me.", "stop": "Π"})
+    assert response.json()["choices"][0]["text"] == "It is "
