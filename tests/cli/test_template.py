@@ -70,12 +70,19 @@ def test_the_header_is_found_by_the_templates_columns(prompts, capsys):
     assert "The first prompt: warm tea x" in said and "not sent" not in said
 
 
+def test_a_note_above_the_header_may_have_one_of_the_names(prompts):
+    table = "Tone,any\n\ntone,product\nwarm,tea\n"
+    assert prompts("in.csv", table, "{tone} {product}") == ["warm tea"]
+
+
 def test_a_column_that_the_template_names_is_only_text(prompts):
     table = "params,messages,prompt\n7B,none,Hi\n"
     assert prompts("in.csv", table, "{params} {messages} {prompt}") == ["7B none Hi"]
 
 
 def test_a_line_of_text_is_the_column_prompt(prompts):
+    with pytest.raises(RequestError, match=r"For the whole row, write \{prompt\}"):
+        prompts("in.txt", "one\ntwo\n", "Say {word}.")
     assert prompts("in.txt", "one\ntwo\n", "Say {Prompt}.") == ["Say one.", "Say two."]
 
 
@@ -83,6 +90,8 @@ def test_a_line_of_text_is_the_column_prompt(prompts):
     ("content", "template", "message"),
     [
         ("a,b\n1,2\n3,4\n", "{a} {tone} {c}", "named 'tone' and one named 'c'; it has 'a', 'b'"),
+        ("id,kind\n1,question\n2,other\n", "{question}", "it has 'id', 'kind'"),
+        ("kind,ask\nquestion,Is it?\nother,No\n", "{question}", "it has 'kind', 'ask'"),
         ("a,b\n1,2\n", "{a.__class__}", "named 'a.__class__'"),
         ("a,b\n1,2\n", "{a:>9}", "named 'a:>9'"),
         ("a,b\n1,2\n,4\n", "{a}", r"row 2 \(line 3\): there is nothing in 'a'"),

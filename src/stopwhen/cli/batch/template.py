@@ -52,9 +52,14 @@ class Template:
         """Return a row's prompt. Values are put in as they are, and never read as a template."""
         has = set(map(fold, record.fields))
         if missing := [name for name in self._names if fold(name) not in has]:
+            advice = (
+                f"For braces that are text, write {{{{{missing[0]}}}}}"
+                if isinstance(record.value, dict)
+                else "For the whole row, write {prompt}"
+            )
             raise RequestError(
                 f"--template needs a column named {' and one named '.join(map(repr, missing))}; "
-                f"{record.describe_fields()}. For braces that are text, write {{{{{missing[0]}}}}}"
+                f"{record.describe_fields()}. {advice}"
             )
         if self.empty_in(record) == self._names:
             raise RequestError(f"there is nothing in {' or '.join(map(repr, self._names))}")

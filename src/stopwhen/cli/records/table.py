@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import csv
+import re
 from collections.abc import Callable, Collection, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -15,6 +16,7 @@ from stopwhen.cli.records.record import FileError, fold
 SEPARATORS = ",;\t|"
 #: For a table of one column, whose commas are text. ASCII's unit separator is in no such file.
 _NO_SEPARATOR = "\x1f"
+_NUMBER_OR_SENTENCE = re.compile(r"-?\d[\d.]*|.* .*[.?]")
 
 
 @dataclass(frozen=True)
@@ -30,6 +32,14 @@ class _Layout:
 
     def has(self, names: Collection[str]) -> bool:
         return any(fold(cell) in names for cell in self.header)
+
+    def has_all(self, names: Collection[str]) -> bool:
+        return set(names) <= set(map(fold, self.header))
+
+    def is_row_under(self, above: _Layout) -> bool:
+        """Whether this is rather data, in which a cell happens to be a name."""
+        has_values = any(_NUMBER_OR_SENTENCE.fullmatch(cell.strip()) for cell in self.header)
+        return has_values and above.separator == self.separator and above.width >= self.width
 
 
 def read_table(
@@ -70,7 +80,7 @@ def split_line(line: str, separator: str) -> list[str]:
 
 
 def _find_header(text: TextIO, names: Collection[str]) -> _Layout | None:
-    """Take the first line that has one of the names; failing that, the first of the widest."""
+    """Take the first line that has all the names, else one of them, else the most cells."""
     lines = []
     for number, line in enumerate(islice(text, MAX_ROWS_ABOVE_HEADER + 1), 1):
         if number == 1 and line.startswith("```"):
@@ -79,11 +89,14 @@ def _find_header(text: TextIO, names: Collection[str]) -> _Layout | None:
         best = max(readings, key=lambda reading: (reading.has(names), len(reading.header)))
         if best.width:
             lines.append(best)
-    for this, following in zip(lines, [*lines[1:], None], strict=False):
+    candidates = []
+    for at, (this, following) in enumerate(zip(lines, [*lines[1:], None], strict=False)):
         # A title may itself be one of the names: "Prompt", above "id,prompt".
         is_title = this.width == 1 and following and following.width > 1 and following.has(names)
-        if this.has(names) and not is_title:
-            return this
+        if this.has(names) and not is_title and not any(map(this.is_row_under, lines[:at])):
+            candidates.append(this)
+    if candidates:
+        return max(candidates, key=lambda reading: reading.has_all(names))
     return max(lines[:5], key=lambda reading: reading.width, default=None)
 
 
