@@ -24,6 +24,9 @@ _TRIAL_STEPS = 300
 class Mask:
     """A schema of types, members and `anyOf`, which llguidance and other servers can follow.
 
+    Args:
+        room: As for `Shapes`. With none, the mask is as plain as it can be.
+
     Attributes:
         schema: None if no value fits.
         shapes: The shape of each place that it describes.
@@ -34,7 +37,7 @@ class Mask:
     def __init__(self, root: Node, checker: Checker, room: int) -> None:
         self.doubtful: set[Branch] = set()
         self.doubtful_members: set[Branch] = set()
-        self._checker = checker
+        self._checker, self._room = checker, room
         self._shapes = Shapes(checker, room)
         self._written: dict[Place, Schema | None] = {}
         self._definitions: dict[str, Schema] = {}
@@ -198,8 +201,11 @@ class Mask:
         loosely = {"additionalProperties": False if fitting is None else fitting or True}
         if not options:
             return loosely, loosely
-        if self._objection({"type": "object", "patternProperties": dict.fromkeys(options, True)}):
-            self.doubtful_members.add(branch)  # They overlap, so any one may be the one that fits.
+        # llguidance takes no patterns that overlap. It also merges a pattern's schema into that of
+        # a listed key which fits the pattern, and cannot where they are recursive.
+        trial = {"type": "object", "patternProperties": dict.fromkeys(options, True)}
+        if not self._room or self._objection(trial):
+            self.doubtful_members.add(branch)
             return loosely, loosely
         patterns = {source: False if each is None else each for source, each in options.items()}
         others = False if rest is None else rest
