@@ -17,9 +17,7 @@ from stopwhen.cli.wording import action_label, listed
 from stopwhen.generation.async_llm import AsyncLLM
 from stopwhen.generation.defaults import Defaults
 from stopwhen.generation.replies import Choice, Chunk, Reply, Usage, Vote, join
-from stopwhen.generation.shape import constraints_of
 from stopwhen.params import Params, alternatives_wanted
-from stopwhen.params.stops import rule_of
 
 _LONGEST_MATCH_SHOWN = 60
 _ANSWERS_SHOWN = 5
@@ -29,7 +27,7 @@ def answer(
     prompt: str, open_llm: Callable[[], AsyncLLM], defaults: Defaults, *, as_json: bool
 ) -> None:
     params = defaults.params
-    rule_of(params), constraints_of(params)  # A slip is reported before the model is loaded.
+    defaults.check({})  # A slip is reported before the model is loaded.
     votes = "vote" in params
     # Plain text has no place for these.
     as_json |= (params.get("n", 1) > 1 and not votes) or alternatives_wanted(params) is not None

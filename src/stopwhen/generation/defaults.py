@@ -8,7 +8,9 @@ from collections.abc import Mapping
 from typing import Any
 
 from stopwhen.generation.limits import MAX_CACHED_ROW_RULES
+from stopwhen.generation.shape import constraints_of
 from stopwhen.params import Functions, Params, merge, parse_params
+from stopwhen.params.stops import rule_of
 from stopwhen.rules import Rule, rule
 
 
@@ -47,6 +49,12 @@ class Defaults:
         if overrides.get("stop_when"):
             given["stop_when"] = self._compiled(overrides["stop_when"])
         return self._with_ban(parse_params(given, chat=self.chat, functions=self.functions))
+
+    def check(self, overrides: Mapping[str, Any]) -> None:
+        """Raise whatever can be known to be wrong with such a row before there is an engine."""
+        params = self.under(overrides)
+        rule_of(params)
+        constraints_of(params)
 
     def _compiled(self, value: object) -> object:
         try:

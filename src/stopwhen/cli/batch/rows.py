@@ -17,10 +17,7 @@ from stopwhen.cli.wording import listed
 from stopwhen.errors import RequestError
 from stopwhen.generation.defaults import Defaults
 from stopwhen.generation.messages import check_messages
-from stopwhen.generation.shape import constraints_of
-from stopwhen.params import Params
 from stopwhen.params.catalogue import NAMES
-from stopwhen.params.stops import rule_of
 from stopwhen.params.unicode import refuse_surrogates
 
 _PROMPT_FIELDS = ("prompt", "messages")
@@ -35,12 +32,6 @@ class Row:
     record: Record
     prompt: Any
     params: Mapping[str, Any]
-
-
-def check(params: Params) -> None:
-    """Raise whatever can be known to be wrong with parameters before there is an engine."""
-    rule_of(params)
-    constraints_of(params)
 
 
 class Rows:
@@ -167,7 +158,7 @@ def _row(record: Record, defaults: Defaults, template: Template | None) -> Row:
     if not isinstance(params, dict):
         raise RequestError('must be an object, such as {"max_tokens": 50}', param="params")
     if params:
-        check(defaults.under(params))
+        defaults.check(params)
     return Row(record, prompt, params)
 
 

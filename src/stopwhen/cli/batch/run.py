@@ -17,7 +17,7 @@ from stopwhen.cli.batch import result_line
 from stopwhen.cli.batch.endings import ending_of
 from stopwhen.cli.batch.ordered import map_in_order
 from stopwhen.cli.batch.results import Results, locked
-from stopwhen.cli.batch.rows import Row, Rows, check
+from stopwhen.cli.batch.rows import Row, Rows
 from stopwhen.cli.batch.table import check_table, write_table
 from stopwhen.cli.batch.tally import Tally
 from stopwhen.cli.batch.template import Template
@@ -77,7 +77,7 @@ def run_batch(
     screen = Lines(stderr=True)
     _check_files(input, output, table, screen.say)
     defaults = Defaults(params, chat=not raw, functions=functions, ban=ban)
-    check(defaults.params)
+    defaults.check({})
     described = result_line.describe({**settings, "template": template}, defaults)
     maker = None if template is None else Template(template)
     with closing(Rows(input, defaults, maker, screen.say)) as rows:
