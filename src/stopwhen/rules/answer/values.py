@@ -33,7 +33,8 @@ _MATH = r"\$\$(?s:.+?)\$\$|(?<!\\)\$[^$]+\$(?!\d)|\\\(.+?\\\)|\\\[(?s:.+?)\\\]"
 _OPERATOR = r"[-+*/^=<>\u00d7\u00f7\u00b7\u00b1\u2212\u2264\u2265]"
 #: A word with a digit, a command or a symbol such as pi in it. Chinese and Japanese text ends it.
 _TERM = r"(?=[^\s\u3000-\uffff]*[\d\\\u03c0\u221a\u221e])[^\s\u3000-\uffff]+"
-_SYMBOL = r"[A-Za-z\u0391-\u03c9]"
+#: A Latin or Greek letter, with any subscripts and superscripts.
+_SYMBOL = r"[A-Za-z\u0391-\u03c9][\u00b2\u00b3\u00b9\u2070-\u2089]*"
 _VARIABLE = rf"[-(]?{_SYMBOL}(?:[-+*/^=]{_SYMBOL})*\)?(?![\w'\u2019])"
 _FORMULA = rf"""
     (?: {_TERM} | {_VARIABLE}(?=[ ]{_OPERATOR}[ ]|[ ]*$) )
