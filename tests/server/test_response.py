@@ -6,6 +6,7 @@ import threading
 import pytest
 
 import stopwhen as sw
+from tests.engines.remote import upstream
 from tests.engines.remote.upstream import refusal, says
 from tests.server.wire.apis import NUMBER, gateway, scripted_server
 
@@ -76,6 +77,26 @@ def test_an_empty_header_is_no_rule_and_an_empty_list_opts_out(http):
 )
 def test_a_bad_rule_is_named_by_where_it_was_written(http, header, fields, param):
     assert ask(http, header, **fields)["error"]["param"] == param
+
+
+@pytest.mark.parametrize(
+    ("route", "fields", "status"),
+    [
+        ("/v1/responses", {"reasoning": {"effort": "low"}}, 200),
+        ("/v1/messages", {"output_config": {"effort": "low"}}, 200),
+        ("/v1/messages/count_tokens", {"output_config": {"effort": "low"}}, 200),
+        ("/v1/messages", {"reasoning_effort": "low"}, 400),
+    ],
+)
+def test_an_agents_effort_is_left_out_for_a_server_that_refuses_it(route, fields, status):
+    def answer(body):
+        if "reasoning_effort" in body:
+            return refusal(400, '"tiny" does not support thinking')
+        return [upstream.text("a", "stop", usage=upstream.usage(5, 1)), upstream.DONE]
+
+    with gateway(answer) as (http, _):
+        body = BODIES[route.removesuffix("/count_tokens")] | fields
+        assert http.post(route, json=body).status_code == status
 
 
 @pytest.mark.parametrize("route", BODIES)

@@ -102,13 +102,21 @@ class GeneratingResponse(Response):
             self._streaming = False
 
     async def _generate(self) -> None:
-        request, engine = self._wire.request, self._service.engine
-        generation = await Generation.start(engine, request.plans, self._record.arrived)
         try:
-            await (self._stream if request.stream else self._whole)(generation)
+            generation = await self._start()
+        except StopwhenError as refusal:
+            if not self._wire.ask_less(refusal):
+                raise
+            generation = await self._start()
+        try:
+            await (self._stream if self._wire.request.stream else self._whole)(generation)
         finally:
             generation.cancel()
             self._record.usage = generation.usage()
+
+    async def _start(self) -> Generation:
+        plans = self._wire.request.plans
+        return await Generation.start(self._service.engine, plans, self._record.arrived)
 
     async def _whole(self, generation: Generation) -> None:
         chunks: list[Chunk] = []

@@ -75,6 +75,8 @@ async def _count(
     def planned() -> Plan:
         given = api(body, engine)
         given.discard("n", "vote", "min_tokens", "thinking_budget", "max_completion_tokens")
+        if given.effort_is_advice and not engine.template:  # The server may refuse it.
+            given.discard("reasoning_effort")
         with given.naming_errors():
             return plan_request(given.body() | {"max_tokens": 1}, service, chat=True).plans[0]
 

@@ -32,15 +32,15 @@ _DELTAS = {
 class MessagesWire(BlockWire):
     keep_alive = b'event: ping\ndata: {"type":"ping"}\n\n'
 
-    def __init__(self, request: PlannedRequest, *, shows_thinking: bool) -> None:
-        super().__init__(request)
-        self._shows_thinking = shows_thinking
+    def __init__(self, request: PlannedRequest, given: MessagesRequest) -> None:
+        super().__init__(request, given)
+        self._shows_thinking = given.shows_thinking
 
     @classmethod
     def read(cls, body: Json, engine: Engine, plan: Plans) -> Self:
         given = MessagesRequest(body, engine)
         with given.naming_errors():
-            return cls(plan(given.body()), shows_thinking=given.shows_thinking)
+            return cls(plan(given.body()), given)
 
     def reply(self, usage: Usage) -> Json:
         return self._message(list(map(self._content, self.blocks)), usage) | self._ending()

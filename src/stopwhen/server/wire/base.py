@@ -63,6 +63,10 @@ class Wire(ABC):
         """Make the wire for a request. An API with fields of its own translates them here."""
         return cls(plan(body))
 
+    def ask_less(self, refusal: StopwhenError) -> bool:
+        """Take out of `request` what was only advice, if that was refused. Says whether it did."""
+        return False
+
     def note(self, chunks: Sequence[Chunk]) -> None:  # noqa: B027
         """Is told of chunks as they arrive, streamed or not."""
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import re
 import secrets
 from abc import abstractmethod
 from collections import defaultdict
@@ -14,14 +15,16 @@ from typing import Literal
 from pydantic_core import from_json
 
 from stopwhen.engines.extras import Extras
-from stopwhen.errors import unsupported
+from stopwhen.errors import StopwhenError, unsupported
 from stopwhen.generation.replies import Chunk, Usage
 from stopwhen.server.request import PlannedRequest
 from stopwhen.server.wire.base import Json, Wire, ending
-from stopwhen.server.wire.translation import signature_of
+from stopwhen.server.wire.translation import Translation, signature_of
 from stopwhen.transcript import Logprob
 
 Kind = Literal["thinking", "text", "call"]
+
+_ABOUT_EFFORT = re.compile(r"think|reasoning.?effort", re.IGNORECASE)
 
 
 @dataclass
@@ -65,7 +68,7 @@ class BlockWire(Wire):
 
     chat = True
 
-    def __init__(self, request: PlannedRequest) -> None:
+    def __init__(self, request: PlannedRequest, given: Translation) -> None:
         super().__init__(request)
         if request.continuous_usage:
             fault = "this API reports usage at the end"
@@ -73,6 +76,7 @@ class BlockWire(Wire):
         self.model = request.model
         self.blocks: list[Block] = []
         self.last = Chunk()
+        self._effort_is_advice = given.effort_is_advice
         self._calls: dict[int, Block] = {}
         self._signatures: defaultdict[int, Json] = defaultdict(dict)
         self._was_refused = False
@@ -101,6 +105,16 @@ class BlockWire(Wire):
 
     @abstractmethod
     def end(self, usage: Usage) -> Iterable[Json]: ...
+
+    def ask_less(self, refusal: StopwhenError) -> bool:
+        is_about_effort = refusal.status in (400, 422) and _ABOUT_EFFORT.search(str(refusal))
+        if not (self._effort_is_advice and is_about_effort):
+            return False
+        (plan,) = self.request.plans
+        params = plan.params.copy()
+        params.pop("reasoning_effort", None)
+        self.request = replace(self.request, plans=[replace(plan, params=params)], params=params)
+        return True
 
     def whole(self, chunks: Sequence[Chunk], usage: Usage) -> Json:
         for chunk in chunks:

@@ -31,7 +31,7 @@ _PARTS = {
 
 class ResponsesWire(BlockWire):
     def __init__(self, request: PlannedRequest, given: ResponsesRequest) -> None:
-        super().__init__(request)
+        super().__init__(request, given)
         self._tools = given.tools
         self._packs_thinking = given.packs_thinking
         self._thinking_part = "summary_text" if given.summarizes else "reasoning_text"

@@ -53,11 +53,13 @@ class Translation:
 
     Attributes:
         fields: At first the client's own. Whatever is not taken out is a parameter of the chat.
+        effort_is_advice: Whether `reasoning_effort` may be left out for a server that refuses it.
     """
 
     def __init__(self, body: Json, engine: Engine, *, history: str) -> None:
         self.fields = {name: value for name, value in body.items() if value is not None}
         self.engine = engine
+        self.effort_is_advice = False
         self._turns: list[Turn] = []
         self._attachments: list[Turn] = []
         self._origins = {"messages": history}
@@ -85,6 +87,7 @@ class Translation:
         has_it = name in template.source if template else name in self.engine.supports
         if (has_it or (template and value == "none")) and name not in self.fields:
             self.put(name, value, origin)
+            self.effort_is_advice = value is not None
 
     def offer(self, name: str, about: Json, schema: object, origin: str, schema_at: str) -> None:
         """Add a function to the tools, with the `description` and `strict` that `about` has."""
