@@ -232,6 +232,7 @@ def test_a_key_decides_what_is_the_same_and_none_abstains():
     reply, _ = voted("", "abc", "de", "fg", vote={"key": lambda choice: len(choice.text) or None})
     assert (reply.text, reply.vote.counts) == ("de", {"2": 5, "3": 1})
     assert voted("b a", vote={"key": lambda c: sorted(c.text.split())})[0].vote.settled
+    assert voted("b a", vote={"key": lambda c: (1, c.text.split())})[0].vote.settled
 
 
 def test_a_key_may_block_or_be_async():
@@ -243,7 +244,7 @@ def test_a_key_may_block_or_be_async():
 def test_a_key_that_raises_fails_its_sample():
     assert voted("x", "7", vote={"key": lambda choice: int(choice.text)})[0].vote.counts == {"7": 4}
     for key in (lambda _: {}["x"], lambda _: next(iter(())), lambda _: sys.exit()):
-        with pytest.raises(sw.StopwhenError, match=r"vote\.key: raised"):
+        with pytest.raises(sw.StopwhenError, match=r"vote\.key raised"):
             voted("x", vote={"key": key})
 
 

@@ -1,6 +1,8 @@
 """`answer()`: what counts as a final answer, and when it has ended."""
 
 import random
+import re
+from pathlib import Path
 
 import pytest
 
@@ -40,7 +42,7 @@ ANSWERS = {
     "Answer: about 12| (6 + 6)\n": "12",
     "Answer: ... 12|\n": "12",
     "Answer: 2, 3 and 5|\n": "2, 3 and 5",
-    "Answer: √(2 × λ) / ψ|\n": "√(2 × λ) / ψ",
+    "Answer: √(2 × λ) / (U₄ × ψ³)|\n": "√(2 × λ) / (U₄ × ψ³)",
     "Answer: [0, 1)|\n": "[0, 1)",
     "Answer: (3, 4)|\n": "(3, 4)",
     "Answer: x^2 + 2x + 1|\n": "x^2 + 2x + 1",
@@ -82,6 +84,31 @@ ANSWERS = {
     "The answer is 42|, and here is why:\n": "42",
     "The answer is no|.\n": "no",
     "Final Answer: The final answer is $5$|. I hope": "5",
+    "**Final Answer:** Therefore, the answer is 5|.\n": "5",
+    "### Final Answer\nSo the correct answer is **B**|.\n": "B",
+    "Answer: No, the answer is 5|.\n": "5",
+    "Answer: Correct Answer: B|\n": "B",
+    "Answer: Sure! It is odd.\nAnswer: 5|\n": "5",
+    "So.\nAnswer:\n**Step 1:** add\nAnswer: 5|\n": "5",
+    "The answer is 12|, and 3 + 4 = 7 checks it.\n": "12",
+    "Answer: 12| when x = 3\n": "12",
+    "Answer: 42| = 6 * 7\n": "42",
+    "So.\nAnswer: 2 * 3 = 6π|\n": "6π",
+    "So.\nAnswer: 1/2 + 1/4 = \\frac{3}{4}|\n": "\\frac{3}{4}",
+    "So.\nAnswer: The result is 2x + 1|.\n": "2x + 1",
+    "So.\nAnswer: The total is 1.5 million| people.\n": "1.5 million",
+    "Answer: $\\$18$|\n": "18",
+    "Answer: B and C|\n": "B and C",
+    "Answer: A, B, and D|.\n": "A, B, and D",
+    "Answer: B|, I think\n": "B",
+    "Answer: [A]|\n": "A",
+    "Answer: 'Paris'|\n": "Paris",
+    "So.\nAnswer: January 5, 2024|\n": "January 5, 2024",
+    "So.\nAnswer: World War 2|\n": "World War 2",
+    "So the answer is valid|.\n": "valid",
+    'The answer is "nk"|.\n': "nk",
+    "####42|\n": "42",
+    "#### yes|\n": "yes",
     "She has 72.\n#### 72|\n\nQuestion": "72",
     "#### -1,200|": "-1,200",
     "So $\\boxed{\\frac{1}{2}}|$ it is": "\\frac{1}{2}",
@@ -120,6 +147,9 @@ NO_ANSWERS = [
     "Final answer: the 3 roots are:\n",
     "The answer is not 5.\n",
     "The answer is a little more subtle.\n",
+    "The answer is simple.\n",
+    "Then the answer is different.\n",
+    "The answer is written as a fraction.\n",
     "The answer is 5? No.\n",
     "If the answer is 5, then we are done.\n",
     "The answer isn't 5.\n",
@@ -223,6 +253,14 @@ def test_an_answer_that_runs_out_of_tokens_has_not_ended():
     with scripted("Answer: 1200") as (llm, _):
         reply = llm.chat("Well?", stop_when=answer(), max_tokens=10)
     assert (reply.text, reply.finish_reason, reply.stopped_by) == ("Answer: 12", "length", None)
+
+
+def test_the_manuals_table_is_true():
+    page = (Path(__file__).parents[2] / "docs/evaluations.md").read_text(encoding="utf-8")
+    table = page.partition("| The model writes |")[2].partition("\n\n")[0]
+    rows = re.findall(r"^\| `(.+?)` \| (?:`(.+?)`|none)", table, re.MULTILINE)
+    assert len(rows) > 10
+    assert [last_answer(written) or "" for written, _ in rows] == [bare for _, bare in rows]
 
 
 def test_it_has_a_json_form():

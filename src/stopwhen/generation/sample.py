@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 import asyncio
-import inspect
-from collections.abc import Callable, Hashable
+from collections.abc import Awaitable, Callable
 from typing import Any, TypeVar
 
-from stopwhen.errors import StopwhenError
 from stopwhen.generation.ballot import Ballot, answer_of, is_complete
 from stopwhen.generation.chunk_queue import ChunkSink
 from stopwhen.generation.plan import Plan
 from stopwhen.generation.replies import Choice, Chunk, join
+from stopwhen.rules.calling import call
 from stopwhen.rules.watching.queries import function_threads
 
 Key = Callable[[Choice], Any]
@@ -53,28 +52,16 @@ class Sample:
 
 async def _keyed(key: Key, choice: Choice) -> Ballot | None:
     """The ballot by a caller's own function, which may block, be async or raise."""
+    ballot = await _in_thread(lambda: call(lambda: key(choice), "vote.key", _ballot_for))
+    return await ballot if isinstance(ballot, Awaitable) else ballot
 
-    def call() -> Any:
-        try:
-            return key(choice)
-        except (StopIteration, SystemExit, KeyboardInterrupt) as error:
-            raise _key_failed(error) from error  # These would hang or end the event loop.
 
+def _ballot_for(answer: object) -> Ballot | None:
     try:
-        answer = await _in_thread(call)
-        answer = await answer if inspect.isawaitable(answer) else answer
-    except StopwhenError:
-        raise
-    except Exception as error:
-        raise _key_failed(error) from error
-    if answer is None:
-        return None
-    return Ballot(str(answer), answer if isinstance(answer, Hashable) else str(answer))
-
-
-def _key_failed(error: BaseException) -> StopwhenError:
-    fault = f"raised {type(error).__name__}: {error}"
-    return StopwhenError(fault, param="vote.key", code="vote_key_failed")
+        hash(answer)
+    except TypeError:
+        answer = str(answer)
+    return None if answer is None else Ballot(str(answer), answer)
 
 
 async def _in_thread(work: Callable[..., Result], *arguments: object) -> Result:

@@ -4,6 +4,10 @@
 #: others are queued. It then makes way, and goes on later from where it was.
 MAX_IDLE_SLOT_SECONDS = 1
 
+#: Seconds for which a slot is kept, while others are queued, for the next sample of its vote or for
+#: the rest of its reply after an action.
+MAX_RESERVED_SECONDS = 0.1
+
 #: Checkpoints of a recurrent or hybrid model's state in one slot. Past it, they are thinned out.
 MAX_CHECKPOINTS = 16
 

@@ -10,7 +10,7 @@ from collections.abc import Callable
 
 from stopwhen.engines.lease import Lease
 from stopwhen.engines.local.job import Job
-from stopwhen.engines.local.limits import MAX_IDLE_SLOT_SECONDS
+from stopwhen.engines.local.limits import MAX_IDLE_SLOT_SECONDS, MAX_RESERVED_SECONDS
 from stopwhen.engines.local.runner import BATCH_TOKENS, SCORED_TOKENS, BatchEntry, Logits, Runner
 from stopwhen.engines.local.slots import MIN_SHARED_PREFIX, Slot, Slots, common_prefix_length
 from stopwhen.engines.local.stream import JobOutput, JobStream
@@ -18,9 +18,6 @@ from stopwhen.engines.protocol import Status, Step
 from stopwhen.errors import EngineError, StopwhenError
 
 logger = logging.getLogger("stopwhen")
-
-#: Seconds for which a slot waits for the next job of its lease, while others are queued.
-MAX_RESERVED_SECONDS = 0.1
 
 
 class Scheduler:

@@ -13,7 +13,7 @@ from stopwhen.rules.matcher import Match
 _MARKERS = r"""
     (?P<box> \\boxed[ ]?\{ )
   | (?P<tag> <answer> )
-  | (?P<hashes> (?<!\#)\#{4}[ ] )
+  | (?P<hashes> (?<!\#)\#{4} )
   | (?<![^\W_]) [*_]{0,3}
     (?: (?P<phrase> (?:the|my|our)[ ] [*_]{0,2} (?:(?:final|correct|right|best|exact|intended)[ ])?
                     answer [*_]{0,2} [ ]is [\s:*] )
@@ -180,7 +180,7 @@ def _read_sentence(text: str, after: int, claim: Claim, ended: bool) -> _Verdict
         if stop["box"] or is_list:
             return _Verdict(None, read)
         if not stop["end"]:  # Another marker, which is left to speak for any words before it.
-            end, claim = stop.start(), min(claim, Claim.REMARK)
+            end, claim = stop.start(), min(claim, Claim.PREFACE)
 
     # Emphasis that opens just before the sentence belongs to it.
     start = after + len(text[after:start].rstrip("*_"))

@@ -11,7 +11,8 @@ class Claim(IntEnum):
     """How plainly a marker says that an answer follows. Each accepts more than the one before."""
 
     ALONE = auto()  # `####`, which is also a heading: a value, and nothing else on the line.
-    REMARK = auto()  # `The answer is`: a value or a name, and then anything.
+    PREFACE = auto()  # Any marker that has another in its sentence: a value, and then anything.
+    REMARK = auto()  # `The answer is`: also a name, or a word that ends the sentence.
     OPENING = auto()  # `Answer:` as a reply begins, where the working may follow: also a few words.
     CONCLUSION = auto()  # Also the result of a sum, or the number in a sentence.
 
@@ -41,21 +42,35 @@ _FORMULA = rf"""
     (?: [ ]{_OPERATOR}[ ](?:{_TERM}|{_VARIABLE}) | [ ](?:(?:and|or|to|x)[ ])?(?!\(|[a-z]+\^){_TERM}
       | (?<=,)[ ](?:{_TERM}|{_VARIABLE}(?=[ ]=)) | [ ](?:thousand|[mb]illion|trillion)\b )*
 """
-#: The letter of a choice, where it cannot be the word "A" or "I".
-_LETTER = r"\([A-Ja-j]\)(?![^\s,:;])|[A-J][):](?!\S)|[B-HJ](?=,|[ ]+[(a-z])|A(?=,|[ ]+\()"
+#: The letters of several choices, and that of one where it cannot be the word "A" or "I".
+_LETTERS = r"[A-J](?:(?:,[ ]?|,?[ ](?:and|or)[ ])[A-J])+(?=\s*$)"
+_LETTER = r"\[[A-J]\]|\([A-Ja-j]\)(?![^\s,:;])|[A-J][):](?!\S)|[B-HJ](?=,|[ ]+[(a-z])|A(?=,|[ ]+\()"
 _HEDGE = r"(?i:about|approx\.|approximately|exactly|indeed|therefore|thus|option|choice)\b,?"
 _LEADING_VALUE = re.compile(
     rf"(?:\s|{_HEDGE}|\.\.\.|[\u2026\u2248~=])*"
-    rf"(?P<value>(?:{_MATH})(?:(?:,|,?[ ]and|[ ]or)[ ](?:{_MATH}))*|{_LETTER}|{_FORMULA})",
+    rf"(?P<value>(?:{_MATH})(?:(?:,|,?[ ]and|[ ]or)[ ](?:{_MATH}))*"
+    rf"|{_LETTERS}|{_LETTER}|{_FORMULA})",
     re.VERBOSE,
 )
-_LONE_VALUE = re.compile(rf"\s*({_NUMBER}%?|{_MATH}|\(?[A-J]\)?)")
+_LONE_VALUE = re.compile(rf"\s*({_NUMBER}%?|{_MATH}|\(?[A-J]\)?|(?i:yes|no|true|false))")
 _YES_OR_NO = re.compile(r"\s*(yes|no|true|false)\s*(?:,|$)", re.IGNORECASE)
 #: Where the main clause of a sentence ends.
-_ASIDE = re.compile(r",? (?:because|since|which|as)\b|;| \(| [-\u2013\u2014] [A-Za-z]{2}")
-_RESULT = re.compile(rf"(?:=|\bis|\bare)\s+(?:{_HEDGE}\s+)?({_MATH}|{_NUMBER})")
-#: Arithmetic, as opposed to an equation, and its result.
-_SUM = re.compile(rf"\s*\(?{_NUMBER}(?![\w$]|[.,]\d).*=\s*({_MATH}|{_NUMBER})")
+_ASIDE = re.compile(r",? (?:because|since|which|as|when|if)\b|;| \(| [-\u2013\u2014] [A-Za-z]{2}")
+_BEFORE_RESULT = re.compile(r"(?:=|\bis|\bare)\s")
+#: Arithmetic, as opposed to an equation, up to its result.
+_SUM = re.compile(rf"\s*\(?{_NUMBER}(?![\w$]|[.,]\d).*=(?=\s*(?:{_MATH}|{_NUMBER}|\\))")
+#: A result, and then its arithmetic.
+_EXPLAINED = re.compile(
+    rf"\s*({_NUMBER})(?: ?= ?\(?{_NUMBER} ?[-+*x\u00d7\u00f7][^=]+$|, [a-z]{{2,}} .*=)"
+)
+#: A name with a number in it, or a date.
+_NUMBERED_NAME = re.compile(r"\s*[A-Z][a-z]+(?: (?:[A-Z][a-z]+|\d+,?)){2,3}")
+#: A word that does not just describe the answer.
+_WORD = re.compile(
+    r"\s*(?!(?:in)?correct|right|wrong|simple|easy|obvious|(?:un)?clear|unknown|straightforward"
+    r"|complex|reasonable|consistent|different|unique|ambiguous|above|below|here|\w{3,}ed\b)"
+    r"[a-z][a-z-]+\s*"
+)
 _QUANTITY = re.compile(rf"{_MATH}|(?<![\w.]){_NUMBER}(?![\w-])")
 _BOLD = re.compile(r"\*\*(?=\S)(.+?)\*\*")
 #: Markdown and quotation marks, but not the stars of `2 * 3**2`.
@@ -66,7 +81,8 @@ _UNFINISHED = re.compile(rf"(?:{_OPERATOR}|[:?]|\b(?:is|are))\s*$")
 _LEFT_OPEN = re.compile(rf"(?s:.)?\s*(?:{_OPERATOR}|\?)\s*$")
 #: The start of a list, a block of code, or the working.
 _NO_ANSWER = re.compile(
-    r"[\s\"]*(?:```|- |1\) \w|#|(?:let|step|here|we|i|to|question)[ '][\w']|(?:first|sure)[,!])",
+    r"[\s\"*_]*(?:```|- |1\) \w|#|(?:let|step|here|we|i|to|question)[ '][\w']|step-|first,"
+    r"|(?:sure|okay|certainly|of course|solution)[*_]*(?:,|$))",
     re.IGNORECASE,
 )
 
@@ -78,7 +94,8 @@ _PLACEHOLDER = re.compile(
 )
 #: Decoration around the whole of an answer. The one group that matches is its inside.
 _WRAPPER = re.compile(
-    r"(?s)\*+([^*]+)\*+|_+([^_]+)_+|`([^`]+)`|\$+([^$]+)\$+|[\"\u201c]([^\"]+)[\"\u201d]"
+    r"(?s)\*+([^*]+)\*+|_+([^_]+)_+|`([^`]+)`|\$+((?:\\\$|[^$])+)\$+"
+    r"|[\"\u201c]([^\"]+)[\"\u201d]|'([^']+)'|\[([A-J])\]"
     r"|\\\(((?:(?!\\\)).)+)\\\)|\\\[((?:(?!\\\]).)+)\\\]"
     r"|\\(?:text|textbf|mathrm|mathbf)\s*\{([^{}]*)\}|\(?([A-Ja-j])[):]|\\displaystyle\s(.+)"
 )
@@ -119,15 +136,26 @@ def _find(sentence: str, plain: str, claim: Claim) -> tuple[int, int] | None:
         return lone.span(1) if lone else None
     aside = _ASIDE.search(plain, len(plain) - len(plain.lstrip()))
     clause = plain[: aside.start()] if aside else plain
+    if explained := _EXPLAINED.match(clause):
+        return explained.span(1)
     if worked := _SUM.match(clause):
-        return None if claim is Claim.OPENING or _UNFINISHED.search(clause) else worked.span(1)
-    if leading := _LEADING_VALUE.match(plain):
-        unclosed = sum(map(leading[0].count, "([{")) > sum(map(leading[0].count, ")]}"))
-        is_open = unclosed or _LEFT_OPEN.match(plain, leading.end() - 1)
-        return None if is_open else leading.span("value")
+        is_working = claim is Claim.OPENING or _UNFINISHED.search(clause)
+        return None if is_working else _whole(_LEADING_VALUE.match(clause, worked.end()))
+    if (leading := _LEADING_VALUE.match(plain)) or claim is Claim.PREFACE:
+        return _whole(leading)
+    if _WORD.fullmatch(plain) or _NUMBERED_NAME.fullmatch(plain):
+        return 0, len(plain)
     if verdict := _YES_OR_NO.match(plain):
         return verdict.span(1)
     return None if _UNFINISHED.search(clause) else _in_prose(sentence, clause, claim)
+
+
+def _whole(found: re.Match[str] | None) -> tuple[int, int] | None:
+    """Where a `_LEADING_VALUE` is, unless it is only the beginning of a formula."""
+    if not found or _LEFT_OPEN.match(found.string, found.end() - 1):
+        return None
+    is_closed = sum(map(found[0].count, "([{")) <= sum(map(found[0].count, ")]}"))
+    return found.span("value") if is_closed else None
 
 
 def _in_prose(sentence: str, clause: str, claim: Claim) -> tuple[int, int] | None:
@@ -139,10 +167,14 @@ def _in_prose(sentence: str, clause: str, claim: Claim) -> tuple[int, int] | Non
         is_name = 0 < len(words) <= 3 and all(word[0].isupper() for word in words)
         return (0, len(clause)) if is_name else None
     quantities = [each.span() for each in _QUANTITY.finditer(clause)]
-    if claim is Claim.CONCLUSION and quantities and len(words) > 2:
+    if claim is Claim.CONCLUSION and len(words) > 2:
         if stressed and (number := _QUANTITY.search(clause, *stressed)):
             return number.span()
-        is_result = quantities[-1] in (each.span(1) for each in _RESULT.finditer(clause))
-        return quantities[-1] if is_result or len(quantities) == 1 else None
-    is_phrase = 0 < len(words) <= _MOST_WORDS[claim] and words[0][0].isalnum()
+        for link in _BEFORE_RESULT.finditer(clause):
+            result = _whole(_LEADING_VALUE.match(clause, link.end()))
+            if result and not _QUANTITY.search(clause, result[1]):
+                return result
+        if quantities:
+            return quantities[0] if len(quantities) == 1 else None
+    is_phrase = 0 < len(words) <= _MOST_WORDS[claim] and words[0].lstrip("'")[:1].isalnum()
     return (0, len(clause)) if is_phrase else None
