@@ -174,7 +174,8 @@ def report(title: str, orders: Iterable[list[Row]]) -> tuple[dict[str, dict[floa
     theirs = {name: samples_for(ours.right, curves[name].values()) for name in PEERS}
     print(f"\nThe default is {ours.right - everything.right:+.2f} points from all the samples.")
     print(f"It draws {ours.samples:.1f}. For the same accuracy:")
-    print("\n".join(f"- {name}: {samples:.1f}" for name, samples in theirs.items()))
+    for name, samples in theirs.items():
+        print(f"- {name}:", "no setting reaches it" if samples == math.inf else f"{samples:.1f}")
     is_accurate = ours.right >= everything.right - TOLERANCE
     return curves, is_accurate and ours.samples < min(theirs.values())
 
