@@ -91,7 +91,12 @@ def _messages_fields() -> dict[str, Any]:
 def _parameters(*, chat: bool) -> dict[str, Any]:
     fields = {name: field for name, field in schemas().items() if chat or not is_chat_only(name)}
     fields["stop_when"] = fields["stop_when"] | {"anyOf": [_RULE, _array(_RULE)]}
-    for name in ("stop", "stop_regex", "samplers"):
+    # A vote's `key` is a function, so it is for Python alone.
+    count = {"type": ["integer", "null"], "minimum": 1}
+    fields["vote"] = fields["vote"] | {
+        "anyOf": [_BOOLEAN, _object({"lead": count, "width": count})]
+    }
+    for name in ("stop", "stop_regex", "samplers", "banned_strings", "bad_words"):
         fields[name] = {
             "description": fields[name]["description"],
             "anyOf": [_STRING, _array(_STRING)],
