@@ -15,6 +15,8 @@ import sys
 import time
 from collections import Counter
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -27,7 +29,7 @@ from stopwhen.grammar.checking import split
 TARGET = 0.95
 MAX_TOKENS = 512
 #: Characters of the schema that the model is shown.
-SHOWN = 1500
+SHOWN = 600
 
 Result = dict[str, Any]
 
@@ -91,7 +93,7 @@ class Results:
             self._kept[name] = work(json.loads(case.read_text()))
             if self._path:
                 with self._path.open("a") as file:
-                    print(json.dumps([name, self._kept[name]]), file=file)
+                    file.write(json.dumps([name, self._kept[name]]) + "\n")
         return self._kept[name]
 
 
@@ -99,6 +101,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
     parser.add_argument("--model", help="if not the default one")
+    parser.add_argument("--threads", type=int, help="for the model")
     parser.add_argument("--every", type=int, default=1, help="take one schema in this many")
     parser.add_argument("--replies", type=int, default=100, help="schemas to give the model")
     parser.add_argument("--keep", type=Path, help="a file of results, to resume from")
@@ -116,8 +119,9 @@ def main() -> int:
     random.Random(0).shuffle(harder)
     replies: list[Result] = []
     if sample := harder[: options.replies]:
-        with sw.LLM(options.model) as llm:
-            replies = [results.get("reply", each, lambda case: reply(llm, case)) for each in sample]
+        with sw.LLM(options.model, threads=options.threads) as llm, ThreadPoolExecutor(8) as pool:
+            ask = partial(results.get, "reply", work=partial(reply, llm))
+            replies = list(pool.map(ask, sample))
     ends = Counter(each["end"] for each in replies)
     for end, count in ends.most_common():
         retried = sum(each["end"] == end and each["retries"] > 0 for each in replies)
