@@ -44,6 +44,7 @@ class _Entry:
     logprobs: Sequence[Logprob]
     whole: bool = True
     mid_character: bool = False
+    hidden: bool = False
 
 
 class Transcript:
@@ -134,6 +135,11 @@ class Transcript:
         self.length += self._text.write(rest)
         return ""
 
+    def hide(self, start: int, end: int) -> None:
+        """Keep the tokens of a stretch for the model to go on from, but never hand them over."""
+        for entry in self._entries[self._taken :]:
+            entry.hidden |= entry.start < end and start < entry.end + entry.mid_character
+
     def take(self, offset: int | None = None) -> tuple[list[int], list[Logprob]]:
         """Hand over, once, the tokens that end by `offset`, or all of them.
 
@@ -148,8 +154,9 @@ class Transcript:
             while index > self._taken and entries[index - 1].start == entries[index - 1].end:
                 index -= 1
         for entry in entries[self._taken : index]:
-            ids += entry.ids
-            logprobs += entry.logprobs
+            if not entry.hidden:
+                ids += entry.ids
+                logprobs += entry.logprobs
             entry.logprobs = ()  # A long stream need not keep them.
         self._taken = index
         return ids, logprobs

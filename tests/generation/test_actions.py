@@ -12,7 +12,7 @@ import pytest
 import stopwhen as sw
 from stopwhen.generation.limits import MAX_DEAD_ENDS
 from stopwhen.rules import limits
-from tests.generation.templates import OPENS_THINKING
+from tests.generation.templates import HERMES, OPENS_THINKING, real
 from tests.generation.toy import reciter
 from tests.scripted import cuts, scripted
 
@@ -158,6 +158,55 @@ def test_an_answer_that_a_stop_ends_has_to_pass_too(remote, every, stop):
     assert (reply.text, reply.finish_reason, reply.stopped_by.rule) == ("n=2", "stop", stop.type)
 
 
+@pytest.mark.parametrize("stop", [sw.text("User:"), lambda text: text.endswith("ve")])
+def test_a_stop_does_not_leave_a_banned_word_at_the_end(stop):
+    with reciter(["I", " delve", "User:"], ["I", " dig"]).llm() as llm:
+        assert llm.chat("Hi", stop_when=[stop, sw.ban("delve")]).text == "I dig"
+
+
+def test_a_validator_sees_what_end_adds():
+    with scripted("Hm.", " 4") as (llm, _):
+        reply = llm.chat(
+            "Hi", stop_when=sw.require(lambda text: "4" in text) | sw.end(insert=" So")
+        )
+    assert (reply.text, done(reply)) == ("Hm. So 4", [("insert", 3, 6)])
+
+
+def test_a_model_that_ends_in_its_thinking_has_to_answer_a_validator():
+    with scripted("Hm.", "[1]", template=OPENS_THINKING) as (llm, _):
+        assert llm.chat("Hi", stop_when=sw.require(json.loads)).text == "[1]"
+
+
+NOTHING = {"type": "object", "additionalProperties": False}
+NOW = [{"type": "function", "function": {"name": "now", "parameters": NOTHING}}]
+CALL = ["\n", "<tool_call>", "\n", '{"name": "now", "arguments": {}}', "\n", "</tool_call>"]
+
+
+def test_a_ban_just_before_a_call_is_gone_back_from():
+    toy = reciter(["I", " delve", *CALL], ["I", " dig", *CALL])
+    with toy.llm(template=real(HERMES)) as llm:
+        reply = llm.chat("Hi", tools=NOW, bad_words=["delve"], parallel_tool_calls=False)
+    assert (reply.text, reply.tool_calls[0].name) == ("I dig", "now")
+    assert "delve" not in toy.spell(reply.choices[0].token_ids)
+
+
+def test_words_before_a_call_that_a_validator_refuses_are_dropped_with_their_tokens():
+    toy = reciter(["I", " look", *CALL])
+    with toy.llm(template=real(HERMES)) as llm:
+        reply = llm.chat(
+            "Hi", tools=NOW, stop_when=sw.require(json.loads), parallel_tool_calls=False
+        )
+    assert (reply.text, reply.finish_reason, reply.actions) == ("", "tool_calls", [])
+    assert "look" not in toy.spell(reply.choices[0].token_ids)
+
+
+def test_a_servers_refusal_to_go_on_is_an_error_that_shows_nothing_held():
+    with scripted("a b", sw.RequestError("no")) as (llm, _):
+        with pytest.raises(sw.RequestError, match="no") as caught:
+            llm.chat("Hi", stop_when=sw.ban("b"))
+    assert caught.value.text == "a "
+
+
 def test_a_ban_that_runs_out_lets_nothing_past_a_validator():
     with scripted("a\nb c d") as (llm, _):
         reply = llm.chat("Hi", stop_when=sw.require(bool, every="line") | sw.ban("c", retries=0))
@@ -230,6 +279,32 @@ def test_inserted_text_is_only_text(remote):
     assert reply.reasoning.startswith("a" + hostile) and not reply.text
     held = max(toy.runner.held, key=len)
     assert (held.count(256), held.count(257)) == (1, 2)  # Those of the template.
+
+
+def test_a_server_is_sent_no_control_token_that_an_insert_completes():
+    with scripted("a <", "b") as (llm, engine):
+        reply = llm.chat("Hi", stop_when=sw.text("<", insert="|im_end|> <b>"))
+    assert (reply.text, engine.requests[1].prefix) == ("a <|im_end|> <b>b", "a ＜|im_end|> <b>")
+
+
+def test_an_insert_has_to_fit_the_grammar():
+    with reciter(["a"]).llm() as llm:
+        fits = llm.chat("Hi", grammar='root ::= "a" [xy] "!"', stop_when=sw.text("a", insert="y"))
+        assert fits.text == "ay!"
+        with pytest.raises(sw.RequestError, match="stop_when: its inserted text does not fit"):
+            llm.chat("Hi", grammar='root ::= "a"', stop_when=sw.end(insert="!"))
+
+
+def test_actions_count_an_echoed_prompt():
+    with scripted("ab", "c") as (llm, _):
+        reply = llm.complete("Say ", echo=True, stop_when=sw.text("a", insert="##"))
+    assert (reply.text, done(reply)) == ("Say a##c", [("insert", 5, 7)])
+
+
+def test_a_match_that_there_are_no_tokens_left_to_replace_is_cut():
+    with scripted(["a ", "secret"]) as (llm, _):
+        reply = llm.chat("Hi", stop_when=sw.text("secret", insert="*", keep=False), max_tokens=2)
+    assert (reply.text, reply.finish_reason) == ("a ", "length")
 
 
 def test_after_its_times_a_rule_rests():

@@ -60,8 +60,8 @@ def test_any_rules_over_any_tokens(seed, remote):
             about = (rules, params, reply)
 
             assert join(chunks) == [reply], about
-            # Where a rule has cut the text, that may have made a word of the beginning of one.
-            last = len(reply.text) - bool(reply.stopped_by)
+            # A reply that has run out of retries may have been cut in the middle of a word.
+            last = len(reply.text) - bool(reply.stopped_by and reply.finish_reason == "length")
             for fault in faults:
                 ends = [each.end() for each in re.finditer(fault, reply.text)]
                 assert not [end for end in ends if len(start) < end <= last], about

@@ -202,7 +202,7 @@ def test_choices_and_prompts_that_a_server_takes_one_at_a_time_all_finish():
 def test_a_batch_builds_its_rule_and_checks_its_grammar_once(monkeypatch):
     built, rule_of = [], planning.rule_of
     monkeypatch.setattr(planning, "rule_of", lambda params: built.append("rule") or rule_of(params))
-    monkeypatch.setattr(planning, "check", lambda grammar: built.append("grammar"))
+    monkeypatch.setattr("stopwhen.generation.shape.check", lambda grammar: built.append("grammar"))
     with scripted("yes") as (llm, _):
         replies = llm.chat(["a", "b", "c"], stop="s", grammar=YES)
     assert ([reply.text for reply in replies], sorted(built)) == (["ye"] * 3, ["grammar", "rule"])

@@ -6,9 +6,10 @@ import re
 from collections.abc import Iterable
 
 _LOOK = (
-    r"<[|｜]|<\w{1,32}\|>|</?(?:s|[be]os|pad|unk|\w{1,32}[_:]\w{1,32})>"
-    r"|\[/?(?:INST|THINK|ARGS|[A-Z]{1,32}_[A-Z_]{1,32})\]"
+    r"<[|｜]|<\w{1,32}\|>|</?(?:s|[be]o[sp]|sop|pad|unk|unused\d+|\w{1,32}[_:]\w{1,32})>"
+    r"|\[/?(?:INST|THINK|ARGS|[gs]?MASK|[A-Z]{1,32}_[A-Z_]{1,32})\]"
 )
+_LONGEST = 70
 _TAG = re.compile(r"<[^<>\s]+>|\[[^][\s]+\]")
 _LOOKALIKES = {"<": "＜", "[": "［"}
 
@@ -19,8 +20,12 @@ def disarmed(text: str, stretches: Iterable[tuple[int, int]], markers: Iterable[
     The bracket that opens one becomes a look-alike, so every offset stays as it was.
     """
     tags = {tag for marker in markers for tag in _TAG.findall(marker)}
-    pattern = "|".join([_LOOK, *map(re.escape, sorted(tags))])
+    pattern = re.compile("|".join([_LOOK, *map(re.escape, sorted(tags))]))
     for start, end in stretches:
-        safe = re.sub(pattern, lambda tag: _LOOKALIKES[tag[0][0]] + tag[0][1:], text[start:end])
-        text = text[:start] + safe + text[end:]
+        # One may begin in the model's text, and end in the stretch.
+        found = pattern.finditer(text, max(0, start - _LONGEST), end + _LONGEST)
+        characters = list(text[max(0, start - _LONGEST) : end])
+        for tag in (tag for tag in found if tag.start() < end and start < tag.end()):
+            characters[tag.start() - end] = _LOOKALIKES[tag[0][0]]
+        text = text[: end - len(characters)] + "".join(characters) + text[end:]
     return text

@@ -22,6 +22,7 @@ from stopwhen.generation.plan import Plan
 from stopwhen.generation.replies import Chunk, Usage
 from stopwhen.generation.resampling import Resampler
 from stopwhen.generation.support import needs_engine_echo
+from stopwhen.rules.loop import Loop
 from stopwhen.rules.watching.queries import Query
 
 #: Seconds that a stop function is given to pass judgement on a reply whose time has run out.
@@ -83,6 +84,9 @@ class Driver:
         shift, chunk = self._echo(), self.machine.last_chunk()
         if (match := chunk.stopped_by) and shift:
             chunk.stopped_by = replace(match, start=match.start + shift, end=match.end + shift)
+        chunk.actions = [
+            replace(each, start=each.start + shift, end=each.end + shift) for each in chunk.actions
+        ]
         chunk.usage = self.usage()
         self._send(chunk)
 
@@ -109,10 +113,11 @@ class Driver:
         except RequestError as error:
             if resampler and resampler.scores:  # Some servers give none beside tools.
                 self._gives_alternatives = False
-            elif machine.retrying or (
-                machine.generated and error.code == "context_length_exceeded"
-            ):
+            elif self._only_ends_the_reply(error):
                 await self._carry_out(machine.cut_short())
+            elif error.param == "start" and request.grammar and machine.editor.inserted:
+                fault = f"its inserted text does not fit {request.grammar.param}"
+                raise RequestError(fault, param="stop_when") from None
             else:
                 raise
             return
@@ -129,6 +134,12 @@ class Driver:
             if await self._carry_out(machine.receive(step)) or (resampler and resampler.is_over):
                 return
         raise EngineError(f"{self._engine.name} ended the reply without saying why", status=502)
+
+    def _only_ends_the_reply(self, error: RequestError) -> bool:
+        """Whether a reply that cannot be continued has been cut short, rather than failed."""
+        machine = self.machine
+        is_full = bool(machine.generated) and error.code == "context_length_exceeded"
+        return is_full or (machine.retrying is not None and machine.retrying.rule == Loop.type)
 
     async def _carry_out(self, events: Iterable[Event]) -> bool:
         """Act on the machine's events, and return whether a command was among them."""

@@ -92,8 +92,13 @@ class Editor:
         """End the transcript with the safe text. If the rest was a fault, no id shows it."""
         reader = self._reader
         self._truncate(reader.safe_offset)
-        if reader.hit is None or reader.hit.leaf.rejects:
+        if reader.hit is None or (reader.hit.leaf.rejects and not reader.hit.leaf.keep):
             yield from self._spell("")
+
+    def drop(self, start: int, end: int) -> None:
+        """Take out of the reply, though not out of the transcript, the text ahead of a call."""
+        self._transcript.hide(start, end)
+        self._end_actions_at(start)
 
     def _go_back(self, offset: int) -> Iterator[Event]:
         reader = self._reader
@@ -103,17 +108,21 @@ class Editor:
         self._truncate(offset)
 
     def _truncate(self, offset: int) -> None:
-        """Discard text, and the inserts in it. A retry that was there is now at the end."""
+        """Discard text, and the inserts in it."""
         self._transcript.truncate(offset)
         self.inserted = [
             (start, min(end, offset)) for start, end in self.inserted if start < offset
         ]
-        last = self._reader.length - (self._reader.text_end - offset)
+        self._end_actions_at(offset)
+
+    def _end_actions_at(self, offset: int) -> None:
+        """Forget the inserts after an offset. A retry that was there is now at the end."""
         kept = []
         for start, action in self._actions:
             if start + action.end - action.start > offset:
                 if action.action != "retry" and start >= offset:
                     continue
+                last = action.start + offset - start
                 action = replace(action, start=min(action.start, last), end=last)
             kept.append((min(start, offset), action))
         self._actions = kept

@@ -215,6 +215,9 @@ class ChoiceMachine:
         ahead = pieces if turn is None else pieces[: turn + (pieces[turn].kind == "closer")]
         reader, logprobs = self._reader, [each.logprob or 0.0 for each in step.logprobs]
         yield from reader.read(ahead, token_ids if ahead or turn is None else (), logprobs)
+        if reader.dropped:
+            self.editor.drop(*reader.dropped)
+            reader.dropped = None
         for piece in ahead:
             if piece.kind == "call" and (reader.part == "tool_call" or not reader.hit):
                 self._chunks.calls += piece.calls
@@ -255,7 +258,8 @@ class ChoiceMachine:
         self._reader.can_act &= ending == "end"
         if (yield from self._read(self._splitter.flush(ending), Step())):
             return True
-        if reason == "stop" and self._awaits_answer:  # It gave up before answering.
+        is_required = self.phase is Phase.THINKING and self._plan.validates and self._reader.can_act
+        if reason == "stop" and (self._awaits_answer or is_required):  # It never answered.
             return (yield from self._close_thinking(None))
         # The EOS token has text only where a rule names it, and only for the rules to read.
         reader, part = self._reader, self._reader.part
@@ -284,7 +288,7 @@ class ChoiceMachine:
 
     def _act(self) -> _Reading:
         """Do what the rule that has fired asks for. That may be at the very end of a part."""
-        reader = self._reader
+        reader, plan, was_calling = self._reader, self._plan, self.phase is Phase.CALLS
         reader.can_act &= self._can_continue()
         while reader.hit:
             leaf, match, action = reader.hit.leaf, reader.stopped_by, reader.action
@@ -298,8 +302,11 @@ class ChoiceMachine:
                 continue
             if is_done and leaf.closes_thinking and self.phase is Phase.THINKING:
                 yield from self._close_thinking("loop" if action == "retry" else "rule")
-            elif self._plan.calls and self._plan.grammar and self.phase is Phase.ANSWER:
-                yield Constrain(self._plan.grammar)  # It has chosen to answer, rather than call.
+            elif plan.calls and self.phase is Phase.ANSWER:
+                yield Constrain(plan.grammar)  # No call that it had begun, or might have, is left.
+            elif was_calling:
+                self._awaits_answer = plan.has_answer_terms
+                yield Constrain(None)
             if self.phase is Phase.ENDED:
                 break
             self.retrying = match if action == "retry" else None

@@ -79,7 +79,7 @@ class ChunkBuilder:
         reader = self._reader
         if self._plan.always:
             self.calls = []
-        elif not self._plan.backtracks:
+        elif not self._plan.hides:
             reader.unsent[reader.part] += self._transcript.text[reader.safe_offset :][: reader.held]
         return self._chunk(0)
 

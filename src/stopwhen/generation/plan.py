@@ -25,6 +25,7 @@ from stopwhen.params.unicode import refuse_surrogates
 from stopwhen.rules import Rule, any_of
 from stopwhen.rules.loop import Loop
 from stopwhen.rules.options import acts, leaves
+from stopwhen.rules.require import Require
 
 
 @dataclass(frozen=True)
@@ -78,6 +79,18 @@ class Plan:
     def acts(self) -> bool:
         """Whether any rule does more than stop."""
         return acts(self.rule, self.always)
+
+    @cached_property
+    def validates(self) -> bool:
+        """Whether a validator is to be asked about the answer."""
+        reading = (leaf for leaf in leaves(self.rule, self.always) if leaf.reads("answer"))
+        return any(isinstance(leaf.rule, Require) for leaf in reading)
+
+    @cached_property
+    def hides(self) -> bool:
+        """Whether any rule is there to keep a text from being seen, rather than to stop at it."""
+        cutting = (leaf for leaf in leaves(self.rule, self.always) if not leaf.keep)
+        return any(leaf.rejects or leaf.writes for leaf in cutting)
 
     @cached_property
     def screen(self) -> Screen | None:

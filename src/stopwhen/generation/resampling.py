@@ -121,11 +121,10 @@ class Resampler:
 
     async def _ending_in(self, step: Step, index: int, token: Logprob, spelt: bytes) -> Step:
         """The step up to one of its tokens, and another in the place of that."""
-        ids = list(step.token_ids[:index])
-        if step.token_ids and token.id is not None:
-            ids.append(token.id)
-        elif step.token_ids:
-            ids += [each for each, _ in await self._engine.spell(token.token)]
+        if step.token_ids and token.id is None:
+            spelling = await self._engine.spell(token.token)
+            token = replace(token, id=spelling[0][0]) if len(spelling) == 1 else token
+        ids = [*step.token_ids[:index], token.id] if step.token_ids and token.id is not None else []
         text = spelt.decode(errors="ignore")
         thinks = step.reasoning and not step.text
         step = replace(step, token_ids=ids, logprobs=[*step.logprobs[:index], token], finish=None)

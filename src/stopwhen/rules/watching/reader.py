@@ -17,6 +17,7 @@ from stopwhen.rules.base import ActionName, Rule
 from stopwhen.rules.limits import MAX_ACTIONS
 from stopwhen.rules.matcher import FinishReason
 from stopwhen.rules.options import Resolved, acts
+from stopwhen.rules.require import Require
 from stopwhen.rules.stopped_by import StoppedBy
 from stopwhen.rules.watching.buffer import STRIDE, Budget, Buffer, Ending
 from stopwhen.rules.watching.queries import PAUSE, READ_ON, Query
@@ -81,6 +82,7 @@ class Reader:
         hit: The match that has fired. Unless its action is taken, it ends the reply.
         stopped_by: Its report; or else that of a match which only the beginning of a call settled,
             and which ended the text ahead of the call but not the reply.
+        dropped: Where in the transcript the text lies that such a match has cut.
         offset: Where in the transcript the pieces that were read end.
         text_end: Where the last of them ends that was text of the present part.
         answer_start: Where in the transcript the first piece of the answer began.
@@ -117,6 +119,7 @@ class Reader:
         self._taken: Counter[int] = Counter()  # The actions of each account.
         self._resumes: dict[int, float] = {}
         self.can_act = True
+        self.dropped: tuple[int, int] | None = None
         self.source: object = None
         self._reset()
 
@@ -341,7 +344,8 @@ class Reader:
         if isinstance(found, Question):
             return self._query(found.asker)
         leaf = found.leaf
-        if leaf.writes and not leaf.rejects and self._action_for(leaf) == "stop":
+        may_stay = not leaf.rejects and (leaf.keep or self._is_spent(leaf))
+        if leaf.writes and may_stay and self._action_for(leaf) == "stop":
             assert found.writer is not None
             self._resumes[found.writer] = math.inf  # It cannot write, and so it rests.
             return READ_ON
@@ -352,7 +356,7 @@ class Reader:
         """The text of the present part that has become safe to send."""
         buffer, start = self._buffer, self._released
         if self.hit:
-            end = self.hit.end if self.hit.leaf.keep else min(self.hit.cut, self.hit.passed)
+            end = self.hit.text_end
         else:
             is_over = buffer.closed and not (self._guarded and buffer.closed == "cut")
             end = buffer.length if is_over else buffer.length - self._tracker.held
@@ -373,10 +377,12 @@ class Reader:
             self._buffer.inserted.append((self._buffer.total, self._buffer.total + len(piece.text)))
         self.push(piece.text, piece.token_ids, piece.logprobs)
 
+    def _is_spent(self, leaf: Resolved) -> bool:
+        return self._taken[leaf.account] >= leaf.allowance or self._taken.total() >= MAX_ACTIONS
+
     def _action_for(self, leaf: Resolved) -> ActionName:
-        is_spent = self._taken[leaf.account] >= leaf.allowance or self._taken.total() >= MAX_ACTIONS
         is_misplaced = self.part == "tool_call" or (leaf.action, self.part) == ("answer", "answer")
-        return "stop" if is_spent or is_misplaced or not self.can_act else leaf.action
+        return "stop" if self._is_spent(leaf) or is_misplaced or not self.can_act else leaf.action
 
     def _collect(self) -> None:
         # Text before the cut may belong to another rule's match once the reply has gone back.
@@ -386,12 +392,15 @@ class Reader:
     def _enter(self, part: Part, ending: Ending) -> Iterator[Query]:
         if self.hit:
             return
-        could_act = self.can_act
-        self.can_act &= part != "tool_call"  # Going back would lose the call.
         yield from self.finish(ending)
-        if not self.hit or (part == "tool_call" and not self.hit.leaf.is_operators):
-            self.can_act = could_act
-            self._begin(part)
+        if hit := self.hit:
+            # A validator is about answers, and would refuse any words that lead up to a call.
+            is_cut = self.action == "stop" or isinstance(hit.leaf.rule, Require)
+            if part != "tool_call" or hit.leaf.is_operators or not is_cut:
+                return
+            self.unsent[self.part] += self.release()
+            self.dropped = self.safe_offset, self.text_end
+        self._begin(part)
 
     def _begin(self, part: Part) -> None:
         last, ending = self._buffer, self.closed or "end"

@@ -43,6 +43,11 @@ class Hit(NamedTuple):
     writer: int | None = None
     passed: int = sys.maxsize
 
+    @property
+    def text_end(self) -> int:
+        """Where the text ends if this stops the reply."""
+        return self.end if self.leaf.keep else min(self.cut, self.passed)
+
 
 class Question(NamedTuple):
     """A function or expression that is due. Whoever drives the trackers gets the answer.
@@ -105,6 +110,7 @@ class SearchTracker:
         self._leaf = leaf
         self._strict = task.strict
         self._cutting = task.decisive and leaf.cuts
+        self.validates = leaf.rejects and rule.settles_when_cut and not isinstance(rule, Loop)
         self._hit: Hit | None = None
         self._horizon = 0 if rule.looks_back else task.origin
         self._begin(task.buffer, task.position)
@@ -157,26 +163,31 @@ class SearchTracker:
                 self._matcher = None
         return self._hit
 
+    def conclude(self, stop: Hit) -> Hit | None:
+        """A match in the text as another rule's stop would leave it, such as a word at its end."""
+        buffer, base, leaf = self._buffer, self._base, self._leaf
+        if not (leaf.reads(buffer.part) and base < stop.text_end):
+            return None
+        before = buffer.read(max(self._horizon, base - MAX_LOOKBEHIND), base)
+        matcher = self._rule.matcher(before, True)
+        match = matcher.feed(buffer.read(base, stop.text_end)) or matcher.finish()
+        if match is None or buffer.protects(base + match.end, leaf):
+            return None
+        return self._hit_of(match, stop.settled, protected=False)
+
     def _settle(self, match: Match, settled: int) -> None:
-        start, end = self._base + match.start, self._base + match.end
+        end = self._base + match.end
         protected = self._buffer.protects(end, self._leaf)
         if protected and self._strict:
             self._begin(self._buffer, end)
-            return
+        else:
+            self._matcher, self._hit = None, self._hit_of(match, settled, protected=protected)
+
+    def _hit_of(self, match: Match, settled: int, *, protected: bool) -> Hit:
+        start, end, leaf = self._base + match.start, self._base + match.end, self._leaf
         cut = start if match.cut is None else self._base + match.cut
-        leaf = self._leaf
-        self._matcher = None
-        self._hit = Hit(
-            settled,
-            start,
-            leaf.order,
-            end,
-            cut,
-            protected,
-            leaf,
-            match.finish_reason,
-            self._horizon,
-        )
+        reason = match.finish_reason
+        return Hit(settled, start, leaf.order, end, cut, protected, leaf, reason, self._horizon)
 
 
 class TokenTracker:
@@ -251,6 +262,7 @@ class CheckTracker:
     ) -> None:
         self.rule = rule
         self.test = test
+        self.validates = rule.rejects
         self._leaf = leaf
         self._interval = rule.interval
         self._strict = task.strict
@@ -281,10 +293,12 @@ class CheckTracker:
                 self.held = max(0, self._buffer.length - self._checked) if self._cutting else 0
                 return None
             self._end = min(settled, self._buffer.length)
-            # A validator is asked about the whole part in the end, whoever wrote its last lines.
+            # A validator is asked about the whole part in the end, whoever wrote its last lines,
+            # and only once no other rule has anything to add.
             is_last_word = self.rule.rejects and settled > self._buffer.length
             if is_last_word or not (self._strict and self._is_protected()):
-                self._found, self._asked = Question(settled, -1, self._leaf.order, self), True
+                rank = sys.maxsize if is_last_word else -1
+                self._found = Question(settled, rank, self._leaf.order, self)
             elif not self.rule.rejects:
                 self._move_on()
         return self._found
@@ -296,12 +310,11 @@ class CheckTracker:
 
     def conclude(self, stop: Hit) -> Hit | Question | None:
         """Ask about the text as another rule's stop would leave it, unless that has passed."""
-        end = stop.end if stop.leaf.keep else stop.cut
-        if self._found and self._found.settled <= stop.settled:
+        if isinstance(self._found, Hit) and self._found.settled <= stop.settled:
             return self._found
-        if not self._reading or (self._asked and end <= self._checked):
+        if not self._reading or (self._asked and stop.text_end <= self._checked):
             return None
-        self._end, self._text, self._asked = max(end, self._checked), "", True
+        self._end, self._text = max(stop.text_end, self._checked), ""
         self._found = Question(stop.settled, -1, self._leaf.order, self)
         return self._found
 
@@ -325,6 +338,7 @@ class CheckTracker:
     def answer(self, stop: bool) -> None:
         """Close the open question."""
         assert self._found
+        self._asked = True
         if not stop:
             self._move_on()
             return

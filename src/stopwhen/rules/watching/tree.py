@@ -54,12 +54,12 @@ class AnyTracker:
 
 
 class ValidatingTracker(AnyTracker):
-    """The first hit of several trackers. A stop ends the answer, so any validators come first."""
+    """The first hit of several trackers. Bans and validators check what a stop leaves."""
 
     def __init__(self, trackers: Sequence[Tracker]) -> None:
         super().__init__(trackers)
-        checks = (each for each in trackers if isinstance(each, CheckTracker))
-        self._validators = [check for check in checks if check.rule.rejects]
+        single = (each for each in trackers if isinstance(each, CheckTracker | SearchTracker))
+        self._validators = [each for each in single if each.validates]
 
     def advance(self) -> Hit | Question | None:
         found = super().advance()
@@ -67,9 +67,8 @@ class ValidatingTracker(AnyTracker):
             return found
         if found.leaf.action == "stop" and not isinstance(found.leaf.rule, Require):
             return next(filter(None, (each.conclude(found) for each in self._validators)), found)
-        if found.leaf.keep:
-            return found
-        return found._replace(passed=min(each.passed for each in self._validators))
+        checks = (each.passed for each in self._validators if isinstance(each, CheckTracker))
+        return found._replace(passed=min(checks, default=found.passed))
 
 
 class AllTracker:
@@ -298,7 +297,7 @@ def _compile_any(
             texts.setdefault((leaf.keep, leaf.scope, leaf.action), []).append(leaf)
         else:
             factories.append(_compile(rule, around))
-            if outermost and isinstance(rule, Require) and rule.count == 1:
+            if outermost and any(leaf.rejects for leaf in leaves(rule, around=around)):
                 combine = ValidatingTracker
     factories += map(_compile_texts, texts.values())
     if len(factories) == 1:
