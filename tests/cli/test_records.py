@@ -219,3 +219,8 @@ def test_a_file_of_one_conversation_has_one_row(read):
     assert read("a.jsonl", jsonl([conversation])) == [conversation]
     rows = [{"role": "chef", "prompt": "a"}]
     assert read("a.json", jsonl([rows])) == rows
+
+
+def test_a_header_may_lie_under_another_and_have_a_sentence_in_it(read):
+    rows = read("survey.csv", "Q1,Q2\nprompt,What is your age?\nHi,7\n")
+    assert rows == [{"prompt": "Hi", "What is your age?": "7"}]

@@ -51,7 +51,7 @@ class Rows:
         self.timed = False
         names = template.columns if template else _PROMPT_FIELDS
         try:
-            records = read_records(path, names, lines=True, note=note)
+            records = read_records(path, names, lines=True, note=note, needs_all=bool(template))
             self._file = spool(map(self._pickled, _checked(records, defaults, template, note)))
         except FileError as error:
             raise FileError(f"{path}: {error}") from None

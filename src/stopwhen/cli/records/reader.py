@@ -27,7 +27,12 @@ _FORMATS: dict[str, Format] = {
 
 
 def read_records(
-    path: Path, names: Collection[str], *, lines: bool, note: Callable[[str], None]
+    path: Path,
+    names: Collection[str],
+    *,
+    lines: bool,
+    note: Callable[[str], None],
+    needs_all: bool = False,
 ) -> Iterator[Record]:
     """Yield the rows of a file, or of standard input for ``-``.
 
@@ -36,13 +41,14 @@ def read_records(
         names: The fields that the caller looks for, folded. They show where a table's header is.
         lines: Whether plain text has a row on each line, or is one row.
         note: Is told of a guess that the user should know about.
+        needs_all: Whether a header has all the names, rather than any one of them.
 
     Raises:
         FileError: It is unreadable, broken or ambiguous, or has no rows.
     """
     number = 0
     with open_text(path, note) as text:
-        for number, row in enumerate(_rows(text, path, names, lines, note), 1):
+        for number, row in enumerate(_rows(text, path, names, lines, note, needs_all), 1):
             yield Record(number, *row)
     if not number:
         raise FileError("it has no rows")
@@ -71,7 +77,12 @@ def _open_seekable(path: Path, stack: ExitStack) -> BinaryIO:
 
 
 def _rows(
-    text: TextIO, path: Path, names: Collection[str], lines: bool, note: Callable[[str], None]
+    text: TextIO,
+    path: Path,
+    names: Collection[str],
+    lines: bool,
+    note: Callable[[str], None],
+    needs_all: bool,
 ) -> Iterable[tuple[int | None, Any] | tuple[int, Any, str]]:
     suffix = path.suffix.lower()
     kind = _FORMATS.get(suffix) or _sniff(text, names, suffix in (".txt", ".md"), lines)
@@ -79,7 +90,7 @@ def _rows(
     if kind == "json":
         return read_json(text, names)
     if kind == "table":
-        return read_table(text, names, note)
+        return read_table(text, names, note, needs_all=needs_all)
     if lines:
         return ((number, line.rstrip()) for number, line in enumerate(text, 1) if line.strip())
     whole = text.read()

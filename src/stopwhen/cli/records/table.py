@@ -43,11 +43,11 @@ class _Layout:
 
 
 def read_table(
-    text: TextIO, names: Collection[str], note: Callable[[str], None]
+    text: TextIO, names: Collection[str], note: Callable[[str], None], *, needs_all: bool
 ) -> Iterator[tuple[int, dict[str, str], str]]:
     """Yield each row that is not empty, with the line that it starts on and its separator."""
     csv.field_size_limit(2**31 - 1)  # The default, 128 KB, is less than a long prompt.
-    layout = _find_header(text, names)
+    layout = _find_header(text, names, needs_all)
     if layout is None:
         return
     if layout.header_line > 1:
@@ -79,8 +79,8 @@ def split_line(line: str, separator: str) -> list[str]:
     return next(csv.reader([line], delimiter=separator), [])
 
 
-def _find_header(text: TextIO, names: Collection[str]) -> _Layout | None:
-    """Take the first line that has all the names, else one of them, else the most cells."""
+def _find_header(text: TextIO, names: Collection[str], needs_all: bool) -> _Layout | None:
+    """Take the first line that has the names that are needed; failing that, the widest."""
     lines = []
     for number, line in enumerate(islice(text, MAX_ROWS_ABOVE_HEADER + 1), 1):
         if number == 1 and line.startswith("```"):
@@ -93,10 +93,11 @@ def _find_header(text: TextIO, names: Collection[str]) -> _Layout | None:
     for at, (this, following) in enumerate(zip(lines, [*lines[1:], None], strict=False)):
         # A title may itself be one of the names: "Prompt", above "id,prompt".
         is_title = this.width == 1 and following and following.width > 1 and following.has(names)
-        if this.has(names) and not is_title and not any(map(this.is_row_under, lines[:at])):
+        is_data = needs_all and any(map(this.is_row_under, lines[:at]))
+        if this.has(names) and not (is_title or is_data):
             candidates.append(this)
     if candidates:
-        return max(candidates, key=lambda reading: reading.has_all(names))
+        return max(candidates, key=lambda reading: needs_all and reading.has_all(names))
     return max(lines[:5], key=lambda reading: reading.width, default=None)
 
 
