@@ -36,19 +36,23 @@ class TestBehindLiteLlm(EngineContract):
 
     @pytest.mark.parametrize("stream", [False, True])
     def test_an_sdk_gets_what_it_gets_directly_and_can_send_it_back(self, url, stream):
-        question = {"role": "user", "content": "What is the capital of France?"}
+        question = {
+            "role": "user",
+            "content": "What is the capital of France? Answer in one sentence.",
+        }
         params = {"model": "small", "user": "ann", "extra_body": {"top_k": 1}, "max_tokens": 60}
 
-        def answer(address, messages):
+        def answer(address, messages, **more):
             chats = openai.OpenAI(base_url=f"{address}/v1", api_key=KEY).chat.completions
             if not stream:
-                return chats.create(messages=messages, **params)
-            with chats.stream(messages=messages, stream_options=USAGE, **params) as events:
+                return chats.create(messages=messages, **params, **more)
+            with chats.stream(messages=messages, stream_options=USAGE, **params, **more) as events:
                 return events.get_final_completion()
 
         with serving(open_engine(None, url, {"engine_key": KEY}), unknown_params="forward") as ours:
             direct, reply = answer(url, [question]), answer(ours, [question])
-            assert answer(ours, [question, reply.choices[0].message, question]).choices
+            history = [question, reply.choices[0].message, question]
+            assert answer(ours, history, stop=" ").choices[0].finish_reason == "stop"
         assert (reply.model, reply.system_fingerprint) == (direct.model, direct.system_fingerprint)
         assert reply.choices[0].message.content == direct.choices[0].message.content
         assert reply.usage.total_tokens == direct.usage.total_tokens
