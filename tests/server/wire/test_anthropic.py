@@ -112,6 +112,16 @@ def test_a_reply_that_a_server_filtered_or_refused_is_a_refusal(script):
     assert (message.stop_reason, message.content[0].text) == ("refusal", "No.")
 
 
+def test_a_reply_without_a_call_never_stops_for_one():
+    with gateway(says("a", finish="tool_calls")) as (http, _):
+        assert both(http).stop_reason == "end_turn"
+
+
+def test_a_tools_examples_are_in_its_description(sent):
+    tool = WEATHER | {"description": None, "input_examples": [{}]}
+    assert sent(tools=[tool])["tools"][0]["function"]["description"] == "Examples of input: [{}]"
+
+
 def test_cached_tokens_are_counted_beside_the_input(saying):
     http = saying([Step(prompt_info=PromptInfo(7, cached=5)), *"ab"])
     used = both(http).usage

@@ -183,6 +183,21 @@ def test_system_messages_join_and_pictures_reach_the_server(sent):
     ]
 
 
+def test_a_server_gets_nothing_of_an_agents_that_it_might_refuse(sent):
+    history = [{"role": "user", "content": "Hi"}, {"role": "developer", "content": "Be brief."}]
+    body = sent(input=history, store=True, metadata={"a": "b"})
+    assert body["messages"] == [{"role": "user", "content": "Hi\nBe brief."}]
+    assert not body.keys() & {"store", "metadata"}
+
+
+def test_a_number_that_could_not_be_repeated_is_refused(saying):
+    body, headers = (
+        '{"input": "Hi", "metadata": {"a": 1e999}}',
+        {"Content-Type": "application/json"},
+    )
+    assert saying("").post(ROUTE, content=body, headers=headers).status_code == 400
+
+
 def test_settings_reach_the_server_under_the_chats_names(saying, speaker, sent):
     shape = {"name": "city", "schema": CITY, "strict": True}
     body = sent(max_output_tokens=9, reasoning={"effort": "low"}, temperature=0.5, seed=1)

@@ -21,11 +21,10 @@ from stopwhen.server.wire.translation import (
 #: What tunes Anthropic's own service, and asks nothing of the reply.
 _BOOKKEEPING = (
     *("cache_control", "context_management", "diagnostics"),
-    *("inference_geo", "service_tier", "speed"),
+    *("inference_geo", "metadata", "service_tier", "speed"),
 )
 #: Claude Code's note to Anthropic. It is not for the model, and would defeat the prompt cache.
 _BILLING_NOTE = "x-anthropic-billing-header:"
-_LONGEST_USER = 64  # OpenAI's limit
 
 _CONTENT = {
     "text": "a text",
@@ -58,9 +57,6 @@ class MessagesRequest(Translation):
             if self.take(name):
                 fault = "this server runs no tools; run them in the client, and list them in tools"
                 raise unsupported(name, fault)
-        match self.take("metadata"):
-            case {"user_id": str(user)}:
-                self.fields.setdefault("user", user[:_LONGEST_USER])
         self.rename("stop_sequences", "stop")
         self._read_history()
         self._read_tools()
@@ -73,16 +69,12 @@ class MessagesRequest(Translation):
                 self.turn("system", "system").parts.append(part)
         if not (messages := self.take("messages")):
             raise RequestError("must be a list of at least one message", param="messages")
-        is_under_way = False
         for message, where in entries(messages, "messages"):
             role, content = message.get("role"), message.get("content")
             if role not in ("user", "assistant", "system"):
                 raise RequestError("must be user, assistant or system", param=f"{where}.role")
             if not isinstance(content, str | list):
                 raise RequestError("must be a string or a list of blocks", param=f"{where}.content")
-            if role == "system" and is_under_way and not self.engine.template:
-                role = "user"  # Many servers' templates take a system message only at the start.
-            is_under_way = is_under_way or role != "system"
             blocks = [text_part(content)] if isinstance(content, str) else content
             for block, place in entries(blocks or [text_part("")], f"{where}.content"):
                 self._read_block(role, block, place, where)
@@ -115,7 +107,7 @@ class MessagesRequest(Translation):
                 raise RequestError("is required, as a string", param=f"{where}.name")
             if examples := tool.get("input_examples"):
                 listed = f"Examples of input: {json.dumps(examples, ensure_ascii=False)}"
-                tool = tool | {"description": f"{tool.get('description', '')}\n{listed}".strip()}
+                tool = tool | {"description": f"{tool.get('description') or ''}\n{listed}".strip()}
             self.offer(name, tool, tool.get("input_schema"), where, "input_schema")
         choice = self.take("tool_choice")
         match choice:

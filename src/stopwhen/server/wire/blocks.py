@@ -188,7 +188,10 @@ class BlockWire(Wire):
         self._was_refused |= "refusal" in extras.names.get("content", ())
 
     def _finish(self, last: Chunk) -> None:
-        last = replace(last, finish_reason="content_filter") if self._was_refused else last
+        if self._was_refused:
+            last = replace(last, finish_reason="content_filter")
+        elif last.finish_reason == "tool_calls" and not self._calls:
+            last = replace(last, finish_reason="stop")
         self.last = last
         was_cut = last.finish_reason in ("length", "content_filter")
         if all(block.kind == "thinking" for block in self.blocks):

@@ -21,7 +21,10 @@ from stopwhen.server.wire.translation import (
 )
 
 #: What tunes OpenAI's own service or its built-in tools, and asks nothing of the reply.
-_BOOKKEEPING = ("client_metadata", "max_tool_calls", "prompt_cache_options", "truncation")
+_BOOKKEEPING = (
+    *("client_metadata", "max_tool_calls", "metadata"),
+    *("prompt_cache_options", "store", "truncation"),
+)
 _RESEND = "send the whole conversation in input, with the output of earlier responses"
 _NEEDS_STATE = {
     "previous_response_id": _RESEND,
@@ -79,6 +82,11 @@ class ResponsesRequest(Translation):
     def __init__(self, body: Json, engine: Engine) -> None:
         super().__init__(body, engine, history="input")
         self.settings = {name: self.fields.get(name, usual) for name, usual in _REPEATED.items()}
+        for name, value in self.settings.items():
+            try:
+                json.dumps(value, allow_nan=False)
+            except ValueError:
+                raise RequestError("has a number that is too large", param=name) from None
         self.tools: dict[str, Tool] = {}
         self.discard(*_BOOKKEEPING)
         for name, remedy in _NEEDS_STATE.items():

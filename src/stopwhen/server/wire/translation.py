@@ -104,6 +104,9 @@ class Translation:
         """The message to add to. Templates expect one message where a side goes on speaking."""
         self._turns += self._attachments
         self._attachments = []
+        is_under_way = self._turns and self._turns[-1].role != "system"
+        if role == "system" and is_under_way and not self.engine.template:
+            role = "user"  # Many servers' templates take a system message only at the start.
         if not self._turns or self._turns[-1].role != role:
             self._turns.append(Turn(role, origin))
         return self._turns[-1]
