@@ -108,6 +108,13 @@ def test_sillytaverns_bodies_are_served_with_their_penalty_applied_once(body, di
     assert params.get("repeat_penalty", 1) * params.get("repetition_penalty", 1) == 1.1
 
 
+def test_sillytaverns_token_bans_are_taken_from_its_logit_bias():
+    body = TO_LLAMA | {"custom_token_bans": "5,6", "legacy_api": False}
+    assert len(read(body | {"logit_bias": [[5, False], [6, False]]})["logit_bias"]) == 2
+    with pytest.raises(sw.RequestError, match="custom_token_bans"):
+        read(body)
+
+
 def test_one_error_lists_every_refused_field_and_the_ways_out():
     body = {"temprature": 1, "top_a": 0.5, "tfs": 1, "mine": None, "yours": 1, "mirostat": 2}
     with pytest.raises(sw.RequestError) as refusal:

@@ -88,7 +88,7 @@ class Step:
     Attributes:
         text: Whole characters. It is empty for a token that ends in the middle of one.
         tokens: How many generated tokens this stands for. An end-of-sequence token counts here,
-            but has no text, id or logprob.
+            but has no text, id or logprob. The last step's is negative if too many were counted.
         reasoning: Thinking that a server has already told apart from the answer.
         calls: Tool calls that a server has already parsed.
         finish: Why the engine ended. A stream that does not fail has this on its last step only.

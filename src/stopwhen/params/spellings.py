@@ -42,7 +42,7 @@ BOOKKEEPING = frozenset(
 )
 
 #: What SillyTavern says of its own connection, and of the length that it has cut the prompt to.
-_CLIENT_NOTES = frozenset({"api_type", "api_server", "truncation_length", "num_ctx"})
+_CLIENT_NOTES = frozenset({"api_type", "api_server", "legacy_api", "truncation_length", "num_ctx"})
 #: Its other way to say `dynatemp_range`.
 _DYNATEMP = frozenset({"dynamic_temperature", "dynatemp_low", "dynatemp_high"})
 
@@ -142,6 +142,8 @@ def _is_copy(spelling: str, given: Mapping[str, Any]) -> bool:
         return bool(given[spelling] == given.get("n"))
     if spelling == "repetition_penalty":  # To apply both would square it.
         return bool(given[spelling] == given.get("rep_pen"))
+    if spelling == "custom_token_bans":  # For llama.cpp, SillyTavern has them in `logit_bias` too.
+        return given.get("api_type") == "llamacpp" and bool(given.get("logit_bias"))
     if spelling in _DYNATEMP:
         return "dynatemp_range" in given or given.get("dynamic_temperature") is False
     return spelling in _CLIENT_NOTES and "api_type" in given

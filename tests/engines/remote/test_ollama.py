@@ -124,3 +124,12 @@ def test_a_stream_that_is_not_done_is_an_error(upstream, connect, ending):
     upstream.script = [Lines([{"response": "a"}, *ending])]
     (reply,) = connect("ollama").complete(["Hi"])
     assert (reply.text, reply.error.status) == ("a", 502)
+
+
+def test_forwarded_fields_reach_its_own_api(upstream, gateway):
+    upstream.script = [generated("a"), answered(content="{}")]
+    http = gateway("ollama", unknown_params="forward")
+    http.post("/v1/completions", json={"prompt": "def f(", "suffix": "):"})
+    http.post("/v1/chat/completions", json={"messages": [QUESTION], "top_k": 5, "format": "json"})
+    middle, chat = upstream.bodies
+    assert (middle["suffix"], middle["raw"], chat["format"]) == ("):", False, "json")

@@ -206,3 +206,42 @@ def test_a_server_that_ignores_echo_is_found_out(upstream, connect):
     upstream.script = [Answer({"choices": [{"logprobs": scored(" new")}], "usage": usage(1, 1)})]
     with pytest.raises(sw.EngineError, match="did not give the prompt's logprobs"):
         connect().complete("A", echo=True, logprobs=0)
+
+
+@pytest.mark.parametrize("data", [b"ping", b"2025-01-01 10:00:00", b'{"type": "ping"}'])
+def test_a_ping_event_is_skipped_as_a_comment_is(data):
+    stream = b"data: a\n\nevent: ping\r\ndata: %b\r\n\r\nevent: pingless\ndata: b\n\n" % data
+    assert EventParser().feed(stream) == [b"a", b"b"]
+
+
+def test_a_byte_order_mark_does_not_hide_the_first_event():
+    assert EventParser().feed("\ufeffdata: a:b\n\n".encode()) == [b"a:b"]
+
+
+@pytest.mark.parametrize(
+    ("pieces", "expected"),
+    [
+        (["a\ud83d", "\ude00b"], "a😀b"),
+        (["\ud83d", "\ude00\ud83d", "\ude01😀"], "😀😁😀"),
+    ],
+)
+def test_a_surrogate_pair_is_joined_across_chunks(upstream, connect, pieces, expected):
+    upstream.script = [says(*pieces)]
+    assert connect().chat("Hi").text == expected
+
+
+@pytest.mark.parametrize("field", ["content", "reasoning_content"])
+@pytest.mark.parametrize("apart", [False, True])
+def test_the_servers_count_wins_where_it_sent_more_chunks(upstream, connect, field, apart):
+    count = {"usage": usage(7, 2)}
+    ending = [delta("stop"), count] if apart else [delta("stop", content="!") | count]
+    upstream.script = [[*(delta(**{field: each}) for each in "hello"), *ending, DONE]]
+    reply = connect().chat("Hi")
+    assert reply.reasoning + reply.text == "hello" + "!" * (not apart)
+    assert reply.usage.completion_tokens == 2
+
+
+def test_usage_that_is_not_an_object_is_left_out(upstream, gateway):
+    upstream.script = [[text("a", "stop"), {"usage": True}, DONE]]
+    reply = gateway().post("/v1/completions", json={"prompt": "Hi"}).json()
+    assert (reply["choices"][0]["text"], reply["usage"]["completion_tokens"]) == ("a", 1)

@@ -18,6 +18,11 @@ from stopwhen.errors import RequestError
 _ONLY_OPTIONS = ("top_k", "min_p", "typical_p", "repeat_penalty", "repeat_last_n")
 _ONLY_FIELDS = ("options", "keep_alive", "think", "truncate", "shift")
 _OPTIONS = (*_ONLY_OPTIONS, "temperature", "top_p", "presence_penalty", "frequency_penalty", "seed")
+#: The fields of OpenAI's that have another form here. Any other goes as it is.
+_TRANSLATED = frozenset(
+    {*_OPTIONS, "max_tokens", "logprobs", "top_logprobs", "response_format", "reasoning_effort"}
+    | {"messages", "prompt", "stream", "stream_options"}
+)
 #: What `/v1` sets, over the model's own values.
 _DEFAULTS = {"temperature": 1, "top_p": 1}
 
@@ -28,7 +33,7 @@ def needs_own_api(body: Mapping[str, Any]) -> bool:
 
 def to_request(body: Mapping[str, Any]) -> tuple[str, Json]:
     """The route and the body that ask for the same as one of OpenAI's."""
-    own = {name: body[name] for name in ("model", "tools", *_ONLY_FIELDS) if name in body}
+    own = {name: value for name, value in body.items() if name not in _TRANSLATED}
     if not isinstance(options := own.get("options") or {}, Mapping):
         raise RequestError("must be an object", param="options")
     own["options"] = {**_DEFAULTS, **options} | {n: body[n] for n in _OPTIONS if n in body}
@@ -48,7 +53,8 @@ def to_request(body: Mapping[str, Any]) -> tuple[str, Json]:
     if not body["prompt"]:  # It would take that for a request to load the model.
         raise RequestError("Ollama cannot continue an empty text", param="prompt")
     # Unless told not to, it parses thinking, cuts a long prompt, and runs on past the context.
-    plain = {"raw": True, "think": False, "truncate": False, "shift": False}
+    plain = {"think": False, "truncate": False, "shift": False}
+    plain["raw"] = not own.get("suffix")  # It is the template that fills in a middle.
     return "/api/generate", own | plain | {"prompt": body["prompt"]}
 
 

@@ -6,12 +6,10 @@ from collections.abc import Callable, Sequence
 from copy import deepcopy
 from dataclasses import replace
 
-from pydantic_core import from_json
-
 from stopwhen.engines.extras import Json
 from stopwhen.engines.protocol import FinishReason, PromptInfo, Request, Step
 from stopwhen.engines.remote.deltas import CallReader, finish_of, split_parts
-from stopwhen.engines.remote.events import DONE
+from stopwhen.engines.remote.events import DONE, EventDecoder
 from stopwhen.engines.remote.filters import StepFilter
 from stopwhen.engines.remote.leftovers import Leftovers
 from stopwhen.engines.remote.logprobs import read_logprobs
@@ -45,6 +43,7 @@ class ChunkReader:
         self._request = request
         self._dialect = server.dialect
         self._faults = server.client.faults
+        self._decoder = EventDecoder()
         self._translate = translate
         # A copy, so that a retry starts afresh.
         self._filter = None if unwanted == StepFilter() else deepcopy(unwanted)
@@ -54,6 +53,7 @@ class ChunkReader:
         self._prompt_info_is_new = request.echo
         self._counted = 0
         self._unseen = 0
+        self._guessed = False  # Whether a chunk has been taken for a token, for want of a count.
         self._timed = False
 
     def read(self, event: bytes) -> Sequence[Step]:
@@ -62,7 +62,7 @@ class ChunkReader:
             return ()
         finish = self.finish
         try:
-            chunk = from_json(event)
+            chunk = self._decoder.decode(event)
             if self._translate:
                 chunk = self._translate(chunk)
             if chunk.pop("object", None) == "error" or chunk.get("error"):
@@ -100,7 +100,11 @@ class ChunkReader:
             step.tokens = max(total - self._counted, 0)
         elif shows and not self._timed:
             step.tokens = len(step.token_ids) or len(step.logprobs) or 1
+            self._guessed = True
         self._counted += step.tokens
+        if total and self.finish and self._guessed and not self._filter:
+            self._unseen += total - self._counted  # It may have sent more chunks than tokens.
+            self._counted = total
         if self._filter:
             step = self._filter.apply(step)
         if self.finish and not shows:  # The end token, or a correction of the count.
@@ -185,8 +189,8 @@ class ChunkReader:
         if timings:
             self._leftovers.timings = timings
         if usage:
-            self._leftovers.usage = usage
             prompt, generated = usage.get("prompt_tokens"), usage.get("completion_tokens")
+            self._leftovers.usage = usage
             cached = (usage.get("prompt_tokens_details") or {}).get("cached_tokens")
         elif timings:
             cached, generated = max(timings.get("cache_n", 0), 0), timings.get("predicted_n")
