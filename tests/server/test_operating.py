@@ -109,6 +109,7 @@ def test_a_line_has_the_model_the_rules_name_and_the_id_that_the_client_was_give
         ({"grammar": 'root ::= "a" private'}, "param=grammar"),
         ({"grammar": 'root ::= "a"\nprivate'}, "param=grammar"),
         ({"json_schema": {"type": "private"}}, "param=json_schema"),
+        ({"json_schema": {"properties": {"private: private": {"type": 1}}}}, "schema is not valid"),
         ({"stop_when": {"type": "expr", "expr": "private > 1"}}, "param=stop_when.expr"),
     ],
     ids=str,

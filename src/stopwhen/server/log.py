@@ -120,6 +120,8 @@ def write(record: RequestRecord, seconds: float) -> None:
 
 def _reason(error: StopwhenError) -> str:
     """Our own words in a message. Anyone else's are always in quotes, or follow a colon."""
+    if error.message.startswith("at "):  # A path of the client's own keys, which may hold colons.
+        return "a part of the schema is not valid, or cannot be enforced"
     reason, cut, detail = _QUOTED.sub("...", error.message).partition(": ")
     limit = _LIMIT.search(detail)
     return f"{reason} {limit[0]}" if cut and limit else reason
