@@ -12,8 +12,8 @@ Json: TypeAlias = dict[str, Any]
 LABELS = ("id", "created", "model", "system_fingerprint", "service_tier", "provider")
 #: In a delta, these say what a thing is, and so are repeated rather than continued.
 _REPEATED = frozenset({"type", "id", "format", "role", "name"})
-#: Gemini's signature of a call, without which it refuses the next turn.
-_SIGNATURE = "extra_content"
+#: The same for a call. The second is Gemini's signature, without which it refuses the next turn.
+_CALL_LABELS = ("type", "extra_content")
 
 
 @dataclass
@@ -49,9 +49,9 @@ class Extras:
         return Extras(
             response={name: self.response[name] for name in LABELS if name in self.response},
             calls={
-                index: {_SIGNATURE: fields[_SIGNATURE]}
+                index: labels
                 for index, fields in self.calls.items()
-                if _SIGNATURE in fields
+                if (labels := {name: fields[name] for name in _CALL_LABELS if name in fields})
             },
             usage=self.usage,
             names=self.names,

@@ -271,3 +271,28 @@ def test_metrics_do_not_ask_the_server_and_health_does_not_show_its_address(upst
     upstream.routes["/health"] = refusal(503, "dead")
     response = http.get("/health")
     assert response.status_code == 503 and "127.0.0.1" not in response.text
+
+
+@pytest.mark.parametrize("stream", [False, True])
+@pytest.mark.parametrize("banned", [None, "rm -rf", "ls -l"])
+def test_a_custom_call_keeps_its_form_and_the_operators_rule_reads_it(
+    upstream, gateway, banned, stream
+):
+    opening = {"index": 0, "id": "c1", "type": "custom", "custom": {"name": "sh", "input": "ls"}}
+    pieces = [opening, {"index": 0, "custom": {"input": " -l"}}]
+    upstream.script = [[*(delta(tool_calls=[each]) for each in pieces), delta("tool_calls"), DONE]]
+    http = gateway(always=banned and sw.text(banned))
+    response = http.post(CHAT, json={"messages": [QUESTION], "stream": stream})
+    choices = [each["choices"][0] for each in events_of(response) or [response.json()]]
+    messages = [choice.get("delta") or choice.get("message", {}) for choice in choices]
+    calls = [call for message in messages for call in message.get("tool_calls", ())]
+    if banned == "ls -l":
+        assert (calls, choices[-1]["stopped_by"]["scope"]) == ([], "tool_call")
+    else:
+        assert (calls[0]["id"], calls[0]["type"], calls[0]["custom"]["name"]) == (
+            "c1",
+            "custom",
+            "sh",
+        )
+        assert "".join(call["custom"]["input"] for call in calls) == "ls -l"
+        assert not any("function" in call for call in calls)

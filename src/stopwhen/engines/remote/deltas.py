@@ -53,6 +53,9 @@ class CallReader:
     def read(self, given: dict[str, Any]) -> CallDelta:
         """Take a call's usual fields out of its entry, and leave there any others."""
         function: Mapping[str, Any] = given.pop("function", None) or {}
+        if custom := given.pop("custom", None):  # Its input is the model's text, so rules read it.
+            function = {"name": custom.get("name"), "arguments": custom.get("input")}
+            given["type"] = "custom"
         index, call_id = given.pop("index", None), given.pop("id", None) or None
         name, arguments = function.get("name") or None, function.get("arguments")
         if isinstance(arguments, dict):

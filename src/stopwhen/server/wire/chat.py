@@ -49,7 +49,7 @@ class ChatWire(OpenAiWire):
         if self.has_logprobs:
             logprobs = {"content": token_entries(part.logprobs), "refusal": None}
         if isinstance(part, Chunk):
-            if part.tool_calls or extras.calls:
+            if part.tool_calls or (extras.calls and not part.stopped_by):  # A rule may drop calls.
                 message["tool_calls"] = _with_extras(_deltas(part.tool_calls), extras)
             return {"delta": message, "logprobs": logprobs}
         if part.tool_calls:
@@ -70,9 +70,10 @@ class ChatWire(OpenAiWire):
 def _with_extras(calls: dict[int, Json], extras: Extras, *, only_known: bool = False) -> list[Json]:
     for index, fields in extras.calls.items():
         if index in calls or not only_known:
-            calls[index] = calls.get(index, {"index": index}) | fields
-            if "custom" in fields:  # Such a call has no function.
-                calls[index].pop("function", None)
+            call = calls[index] = calls.get(index, {"index": index}) | fields
+            if fields.get("type") == "custom" and "function" in call:
+                call["custom"] = custom = call.pop("function")
+                custom["input"] = custom.pop("arguments")
     return list(calls.values())
 
 
