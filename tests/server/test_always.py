@@ -366,10 +366,3 @@ def test_a_stop_that_the_server_would_obey_cannot_cut_it_short_of_a_match():
         with serving(open_engine(None, server.url, {"dialect": "vllm"}), always=RULE) as url:
             response = httpx.post(f"{url}/v1/completions", json={"prompt": "Tell me.", "stop": "Π"})
     assert response.json()["choices"][0]["text"] == "It is "
-
-
-def test_a_custom_tool_whose_calls_it_cannot_read_is_refused(remote):
-    _, http = remote
-    response = http.post(CHATS[0], json=CHAT | {"tools": [{"type": "custom", "custom": TOOL}]})
-    assert (response.status_code, response.json()["error"]["param"]) == (400, "tools")
-    assert "cannot read the calls" in response.text

@@ -90,9 +90,6 @@ def plan_request(body: dict[str, Any], service: Service, *, chat: bool) -> Plann
     )
     if settings.max_tokens_cap:
         _cap(params, settings.max_tokens_cap)
-    if settings.always and any(tool.get("type") == "custom" for tool in params.get("tools", ())):
-        fault = "this server's rule cannot read the calls of a custom tool; make it a function"
-        raise RequestError(fault, param="tools", code="unsupported_parameter")
 
     if chat:
         if not isinstance(given, list):
