@@ -5,6 +5,10 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable
 
+#: What is almost surely one.
+CONTROL_TOKEN = re.compile(r"<[|｜][^|｜<>\s]{1,64}[|｜]>|</?s>|<(?:end|start)_of_turn>|<[be]os>")
+
+#: What may be one, or the beginning of one.
 _LOOK = (
     r"<[|｜]|<\w{1,32}\|>|</?(?:s|[be]o[sp]|sop|pad|unk|unused\d+|\w{1,32}[_:]\w{1,32})>"
     r"|\[/?(?:INST|THINK|ARGS|[gs]?MASK|[A-Z]{1,32}_[A-Z_]{1,32})\]"

@@ -68,6 +68,7 @@ class ChoiceMachine:
         self._plan = plan
         budget = plan.params.get("thinking_budget", -1)
         self._budget = budget if budget >= 0 else math.inf
+        self._cap = plan.cap or math.inf
         toolset = plan.calls.toolset if plan.calls else None
         self._splitter = Splitter(plan.thinking, plan.place, toolset, plan.frame)
         self._awaits_answer = False  # Whether the answer's own terms have yet to be applied.
@@ -131,7 +132,11 @@ class ChoiceMachine:
 
     def receive(self, step: Step) -> Iterator[Event]:
         """Read the engine's next step. Whatever of it comes after a command is dropped."""
-        if step.tokens and self.tokens_left == 0 and (step.text or step.reasoning or step.calls):
+        if (
+            self.generated >= self._cap
+            and step.tokens
+            and (step.text or step.reasoning or step.calls)
+        ):
             yield from self.cut_short()  # A server has ignored the limit.
             return
         self.retrying = None

@@ -40,6 +40,7 @@ class Plan:
         place: Where `start` begins.
         echo: Whether the prompt is returned ahead of the reply.
         always: The operator's rule.
+        cap: The operator's limit on tokens, which holds even if a server ignores `max_tokens`.
     """
 
     prompt: Prompt
@@ -54,6 +55,7 @@ class Plan:
     calls: Calls | None = None
     echo: bool = False
     always: Rule | None = None
+    cap: int | None = None
 
     @cached_property
     def alternatives(self) -> int | None:
@@ -124,7 +126,13 @@ class Planner:
     """
 
     def __init__(
-        self, engine: Engine, params: Params, *, chat: bool, always: Rule | None = None
+        self,
+        engine: Engine,
+        params: Params,
+        *,
+        chat: bool,
+        always: Rule | None = None,
+        cap: int | None = None,
     ) -> None:
         self._engine = engine
         self._chat = chat
@@ -135,7 +143,9 @@ class Planner:
                 conformance = replace(conformance, action="stop")  # Nothing can go back.
             # It comes first, to win a tie with a rule that stops at the closing brace.
             rule = any_of(conformance, rule) if rule else conformance
-        self._shared = Plan("", params, rule, grammar, params.get("start", ""), always=always)
+        self._shared = Plan(
+            "", params, rule, grammar, params.get("start", ""), always=always, cap=cap
+        )
         template = engine.template if chat else None
         self._renderer = ChatRenderer(engine, template, params) if template else None
         refuse_unsupported(engine, params, grammar, chat=chat, acts=self._shared.acts)

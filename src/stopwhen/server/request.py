@@ -100,7 +100,10 @@ def plan_request(body: dict[str, Any], service: Service, *, chat: bool) -> Plann
         if len(prompts) * params.get("n", 1) > MAX_CHOICES:
             fault = f"a request may have {MAX_CHOICES} choices in all (MAX_CHOICES)"
             raise RequestError(fault, param="prompt")
-    plans = list(map(Planner(engine, params, chat=chat, always=settings.always).plan, prompts))
+    planner = Planner(
+        engine, params, chat=chat, always=settings.always, cap=settings.max_tokens_cap
+    )
+    plans = list(map(planner.plan, prompts))
     model = params.get("model") if "model" in engine.supports else None
     return PlannedRequest(plans, params, model or engine.model, stream, *options)
 

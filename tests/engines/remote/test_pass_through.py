@@ -7,7 +7,7 @@ import openai
 import pytest
 
 import stopwhen as sw
-from tests.engines.remote.upstream import DONE, HANG, Answer, delta, refusal, says, usage
+from tests.engines.remote.upstream import DONE, HANG, Answer, delta, refusal, says, text, usage
 
 CHAT = "/v1/chat/completions"
 QUESTION = {"role": "user", "content": "Hi"}
@@ -296,3 +296,18 @@ def test_a_custom_call_keeps_its_form_and_the_operators_rule_reads_it(
         )
         assert "".join(call["custom"]["input"] for call in calls) == "ls -l"
         assert not any("function" in call for call in calls)
+
+
+def test_a_model_card_with_a_nan_is_passed_on_as_json(upstream, gateway):
+    upstream.routes["/v1/models"] = Answer({"data": [{"id": "tiny", "price": float("nan")}]})
+    assert gateway().get("/v1/models").json()["data"][0]["price"] is None
+
+
+@pytest.mark.parametrize(("cap", "expected"), [(None, "abcd"), (3, "abc")])
+def test_only_the_operators_cap_cuts_a_server_with_more_chunks_than_were_asked_for(
+    upstream, gateway, cap, expected
+):
+    upstream.script = [[*map(text, "abcd"), text("", "stop"), DONE]]
+    body = {"prompt": "p", "max_tokens": 2}
+    reply = gateway(max_tokens_cap=cap).post("/v1/completions", json=body).json()
+    assert reply["choices"][0]["text"] == expected

@@ -11,6 +11,7 @@ from contextlib import aclosing, asynccontextmanager
 from dataclasses import replace
 from typing import Any
 
+from stopwhen.engines.control_tokens import CONTROL_TOKEN
 from stopwhen.engines.extras import Json
 from stopwhen.engines.limits import MAX_MODELS_REMEMBERED, MAX_RETRIES
 from stopwhen.engines.options import EngineOptions, check_options
@@ -20,7 +21,7 @@ from stopwhen.engines.remote.client import Address, Client
 from stopwhen.engines.remote.corrections import corrected, fields_refused
 from stopwhen.engines.remote.dialects import ANY_SUPPORTS, DIALECTS, Dialect
 from stopwhen.engines.remote.faults import UNAVAILABLE, optional_route
-from stopwhen.engines.remote.fields import has_control_token
+from stopwhen.engines.remote.leftovers import finite
 from stopwhen.engines.remote.length import MaxTokens
 from stopwhen.engines.remote.logprobs import read_logprobs
 from stopwhen.engines.remote.payload import Payload, payload_of
@@ -111,7 +112,7 @@ class RemoteEngine(Engine):
 
     async def spell(self, text: str) -> list[tuple[int, bytes]]:
         server = await self._identified()
-        if "return_token_ids" not in server.dialect.supports or has_control_token(text):
+        if "return_token_ids" not in server.dialect.supports or CONTROL_TOKEN.search(text):
             return []
         with optional_route():
             ids = await server.tokenize(text, None, add_special=False)
@@ -133,7 +134,7 @@ class RemoteEngine(Engine):
             with optional_route():  # vLLM and llama-server have only the list.
                 card = await self._client.ask(f"models/{name}", within=PROBE_SECONDS)
                 if isinstance(card, dict) and "id" in card:
-                    return card
+                    return dict(finite(card))
         return await super().model_card(name)
 
     async def relay(self, route: str, body: bytes) -> bytes:

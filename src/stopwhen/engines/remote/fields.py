@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import re
 import reprlib
 from collections.abc import Mapping
 from typing import Any
 
+from stopwhen.engines.control_tokens import CONTROL_TOKEN
 from stopwhen.engines.grammars import gbnf_of, refuse_skipped_keywords
 from stopwhen.engines.protocol import Conversation, Request
 from stopwhen.engines.remote.dialects import ANY_SUPPORTS, Dialect, Fields
@@ -15,8 +15,6 @@ from stopwhen.grammar import Grammar, JsonSchema, Regex
 from stopwhen.params import is_neutral
 from stopwhen.params.catalogue import is_chat_only
 
-#: Which tokens are control tokens is the server's secret, so they are told by their look.
-_CONTROL = re.compile(r"<[|｜][^|｜<>\s]{1,64}[|｜]>|</?s>|<(?:end|start)_of_turn>|<[be]os>")
 _LOOK_BACK = ("repeat_last_n", "dry_penalty_last_n")
 #: What can make a reply go on past a stop string, or needs the text that follows it.
 _OTHER_ENDINGS = (
@@ -56,14 +54,10 @@ def parameter_fields(request: Request, dialect: Dialect, context: int | None) ->
     if request.alternatives is not None:
         count = max(request.alternatives, 1)  # Several servers take 0 for no logprobs at all.
         body |= {"logprobs": True, "top_logprobs": count} if chat else {"logprobs": count}
-    controls = _CONTROL.findall("\0".join(request.named).replace("\\", ""))
+    controls = CONTROL_TOKEN.findall("\0".join(request.named).replace("\\", ""))
     if controls and dialect.revealing:
         body |= dialect.revealing(list(dict.fromkeys(controls)))
     return body
-
-
-def has_control_token(text: str) -> bool:
-    return bool(_CONTROL.search(text))
 
 
 def stop_fields(request: Request, dialect: Dialect) -> Fields:

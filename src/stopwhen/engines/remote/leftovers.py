@@ -59,12 +59,12 @@ class Leftovers:
         if not any(message.values()):
             self.blank_message = left
         if message:
-            self.pending.append(Extras(message=_finite(message)))
+            self.pending.append(Extras(message=finite(message)))
 
     def note_calls(self, calls: Sequence[CallDelta], left: Sequence[Json]) -> None:
         for call, fields in zip(calls, left, strict=True):
             if fields:
-                self.pending.append(Extras(calls={call.index: _finite(fields)}))
+                self.pending.append(Extras(calls={call.index: finite(fields)}))
 
     def note_thinking(self, *, usual: bool, newer: bool) -> None:
         """Note which of `reasoning_content` and the newer `reasoning` the server writes."""
@@ -81,21 +81,21 @@ class Leftovers:
 
     def take_last(self) -> Extras | None:
         response = {"timings": self.timings} if self.timings else {}
-        self.pending.append(Extras(response=_finite(response), usage=_finite(self.usage)))
+        self.pending.append(Extras(response=finite(response), usage=finite(self.usage)))
         return self.take()
 
     def _new(self, left: Json, before: Json) -> Json:
         return {
-            name: _finite(value)
+            name: finite(value)
             for name, value in left.items()
             if name not in self._settled and (name not in before or before[name] != value)
         }
 
 
-def _finite(value: Any) -> Any:
+def finite(value: Any) -> Any:
     """With null for NaN and infinity, which Python's servers write but JSON does not have."""
     if isinstance(value, dict):
-        return {name: _finite(each) for name, each in value.items()}
+        return {name: finite(each) for name, each in value.items()}
     if isinstance(value, list):
-        return list(map(_finite, value))
+        return list(map(finite, value))
     return None if isinstance(value, float) and not math.isfinite(value) else value

@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 from stopwhen.engines.remote.client import Client
 from stopwhen.engines.remote.dialects import DIALECTS, Dialect, Tokenizing
 from stopwhen.engines.remote.faults import is_unanswered
+from stopwhen.engines.remote.leftovers import finite
 from stopwhen.errors import RequestError, StopwhenError
 
 Value = TypeVar("Value")
@@ -111,7 +112,7 @@ async def model_list(client: Client) -> dict[str, Any] | None:
     cards = listed.get("data")
     cards = cards if isinstance(cards, list) else []
     named = [each for each in cards if isinstance(each, dict) and type(each.get("id")) is str]
-    return {**listed, "data": named}
+    return dict(finite({**listed, "data": named}))
 
 
 async def _known_by_a_route(client: Client) -> str:
