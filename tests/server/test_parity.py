@@ -10,6 +10,7 @@ HOT = {"temperature": 3.0, "top_k": 0, "top_p": 1, "min_p": 0}
 ECHOING = {"temperature": 0, "start": "the cat and the cat and the cat and"}
 DRY = ECHOING | {"dry_multiplier": 0.01}
 STRONG_DRY = ECHOING | {"dry_multiplier": 5}
+CAT_OR_DOG = {"grammar": 'root ::= " cat" | " dog"', "logit_bias": [[" cat", 30]]}
 WORDS = {"type": "string", "enum": ["red"]}
 
 #: For each parameter: a value, and the other parameters under which it makes a difference.
@@ -18,6 +19,8 @@ CASES = {
     "stop_when": ({"type": "expr", "expr": "tokens > 2"}, {}),
     "stop_regex": (r"\s", {}),
     "stop_token_ids": ([260, 284], ECHOING),
+    "banned_strings": (["CA"], CAT_OR_DOG),
+    "bad_words": (["cat"], CAT_OR_DOG),
     "include_stop_str_in_output": (True, {"stop": "a"}),
     "repetition_detection": ({"max_pattern_size": 1, "min_count": 2}, {"logit_bias": {"260": 99}}),
     "max_tokens": (3, {}),
@@ -59,6 +62,7 @@ CASES = {
     "structured_outputs": ({"choice": ["up", "down"]}, {}),
     "start": ("Never", {}),
     "n": (2, {"grammar": 'root ::= "a"'}),
+    "vote": ({"lead": 1}, {"n": 3, "grammar": 'root ::= "a"'}),
     "logprobs": (True, {}),
     "top_logprobs": (2, {"logprobs": True}),
     "return_token_ids": (True, {}),
