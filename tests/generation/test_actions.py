@@ -57,9 +57,18 @@ def test_a_ban_is_not_got_round_by_leaving_out_a_space(remote):
         assert llm.chat("Hi", stop_when=sw.ban("Paris")).text == "In Rome"
 
 
-def test_an_engine_without_logprobs_is_sampled_hotter_until_it_has_left_the_path():
-    toy = reciter(DELVE, DIG, margin=0.1)
+def test_an_engine_without_logprobs_is_given_a_bias_until_it_has_left_the_path():
+    toy = reciter(["We", " delve", "."], DIG, margin=10)
     with toy.llm(remote=True, lacking=["top_logprobs"]) as llm:
+        reply = llm.chat("Hi", stop_when=sw.ban("delve"), logit_bias={7: -1})
+    assert reply.text == "We dig in."
+    first, second, last = (request.params["logit_bias"] for request in toy.engine.requests)
+    assert first == last == {7: -1} and second["7"] == -1 and -100 in second.values()
+
+
+def test_an_engine_with_neither_is_sampled_hotter_until_it_has_left_the_path():
+    toy = reciter(DELVE, DIG, margin=0.1)
+    with toy.llm(remote=True, lacking=["top_logprobs", "logit_bias"]) as llm:
         assert llm.chat("Hi", stop_when=sw.ban("delve"), temperature=0, seed=1).text == "We dig in."
     first, *between, last = (request.params["temperature"] for request in toy.engine.requests)
     assert first == last == 0 and min(between) > 1

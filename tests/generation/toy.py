@@ -89,7 +89,7 @@ class AsAServer(Engine):
     def __init__(self, inner, lacking=()):
         self.inner, self.template = inner, inner.template
         self.supports = inner.supports - set(lacking)
-        self.spell = inner.spell
+        self.spell, self.tokenize = inner.spell, inner.tokenize
         self.requests = []
 
     def generate(self, request):

@@ -106,7 +106,7 @@ class Driver:
         machine, request, resampler = self.machine, self._request(), None
         if request.ruled_out and not self._engine.embedded:
             resampler = Resampler(self._engine, request, scores=self._gives_alternatives)
-            request = resampler.request
+            request = await resampler.request()
         self._requests += 1
         try:
             steps = await self._open_request.enter_async_context(self._engine.generate(request))

@@ -3,19 +3,25 @@
 from __future__ import annotations
 
 import asyncio
+import contextlib
 import re
 import string
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
+from typing import Any
 
 from stopwhen.engines.detour import Detour
 from stopwhen.engines.protocol import Engine, Request, Step
+from stopwhen.errors import RequestError
 from stopwhen.grammar import begins
 from stopwhen.transcript import Logprob
 
 #: The alternatives to ask for. It is as many as vLLM and OpenAI give by default.
 _ALTERNATIVES = 20
-#: The temperature for an engine that gives none, at first and at most, and what a failure adds.
+#: The paths that get a `logit_bias`, the bytes of each, and the least that OpenAI's API takes.
+_BIASED, _BIASED_BYTES, _LEAST_BIAS = 16, 64, -100.0
+#: The temperature as a last resort: at first and at most, and what a failure adds.
 _WARM, _HOT, _HEATING = 0.8, 2.0, 0.3
 #: The logprob that is taken for a character which is in no alternative.
 _UNLIKELY = -50.0
@@ -28,15 +34,14 @@ class Resampler:
     """Reads one request's steps until the reply has left the paths that are ruled out.
 
     Where a token keeps to one, it is weighed against the engine's alternatives, with the penalty
-    that an embedded engine would apply, and the best takes its place. Without alternatives, all
-    that can be done is to sample at a higher temperature. Either way, the request then has to end,
-    and the next goes on with the client's own parameters.
+    that an embedded engine would apply, and the best takes its place. Where there are none, or they
+    have not helped, the path's own tokens get a `logit_bias`; or failing that, the temperature is
+    raised. In each case the request then has to end, and the next goes on as the client asked.
 
     Args:
         scores: Whether to ask for alternatives.
 
     Attributes:
-        request: What to send.
         scores: Whether the engine has given them where they were needed.
         is_over: Whether the request has to end with the last step.
     """
@@ -48,19 +53,38 @@ class Resampler:
         self._asked = request
         self._detour = Detour(request.ruled_out)
         self._written = b""
-        params, alternatives = request.params.copy(), request.alternatives
-        if scores:
-            alternatives = max(alternatives or 0, _ALTERNATIVES)
-        elif "temperature" in engine.supports:
-            heat = min(_HOT, _WARM + _HEATING * len(request.ruled_out))
-            params["temperature"] = max(params.get("temperature", 0), heat)
-            for name in ("top_k", "top_p", "min_p"):
-                params.pop(name, None)  # type: ignore[misc]
-        if not self._detour.may_end and "min_tokens" in engine.supports:
+
+    async def request(self) -> Request:
+        """What to send in place of the request."""
+        request, supports = self._asked, self._engine.supports
+        params, paths = request.params.copy(), request.ruled_out
+        is_stuck = len({path.text for path in paths}) < len(paths)
+        bias = await self._bias() if is_stuck or not self.scores else []
+        if bias:
+            params["logit_bias"] = _with_bias(params.get("logit_bias", ()), bias)
+        if not self.scores and (is_stuck or not bias):
+            heat = max(params.get("temperature", 0), min(_HOT, _WARM + _HEATING * len(paths)))
+            # llama.cpp would otherwise leave one token to choose from, before the temperature.
+            hot = {"temperature": heat, "top_k": _ALTERNATIVES, "top_p": 1, "min_p": 0}
+            params.update({name: hot[name] for name in hot.keys() & supports})  # type: ignore[typeddict-item]
+        if not self._detour.may_end and "min_tokens" in supports:
             params["min_tokens"] = max(params.get("min_tokens", 0), 1)
-        elif not (self._detour.may_end or request.grammar) and "ignore_eos" in engine.supports:
+        elif not (self._detour.may_end or request.grammar) and "ignore_eos" in supports:
             params["ignore_eos"] = True
-        self.request = replace(request, params=params, alternatives=alternatives)
+        wanted = request.alternatives
+        alternatives = max(wanted or 0, _ALTERNATIVES) if self.scores else wanted
+        return replace(request, params=params, alternatives=alternatives)
+
+    async def _bias(self) -> list[tuple[int, float]]:
+        """A penalty for the first tokens of each of the latest paths, if the engine has a way."""
+        amounts: defaultdict[int, float] = defaultdict(float)
+        paths = self._asked.ruled_out[-_BIASED:] if "logit_bias" in self._engine.supports else ()
+        with contextlib.suppress(RequestError):  # The engine may not share its tokenizer.
+            for path in paths:
+                text = path.text[path.free :][:_BIASED_BYTES].decode(errors="ignore")
+                for token in set(await self._engine.tokenize(text) if text else ()):
+                    amounts[token] -= path.penalty
+        return [(token, max(amount, _LEAST_BIAS)) for token, amount in amounts.items()]
 
     async def review(self, step: Step) -> Step:
         """The step as it is to be read."""
@@ -138,6 +162,13 @@ class Resampler:
         return replace(
             step, logprobs=[replace(each, top=each.top[:wanted]) for each in step.logprobs]
         )
+
+
+def _with_bias(given: Any, more: list[tuple[int, float]]) -> Any:
+    """A `logit_bias` in the form that the client gave it. Its own entries stand."""
+    if given and not isinstance(given, Mapping):
+        return [*more, *given]
+    return {str(token): amount for token, amount in more} | {str(key): given[key] for key in given}
 
 
 def _is_whole(text: bytes) -> bool:
