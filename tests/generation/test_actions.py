@@ -90,6 +90,13 @@ def test_under_a_grammar_it_finds_the_way_out(remote, grammar, text):
     assert ("".join(chunk.text for chunk in chunks), chunks[-1].finish_reason) == (text, "stop")
 
 
+def test_a_grammar_itself_shows_the_way_out_where_an_engine_can_tell_nothing():
+    toy = reciter([" dog"])
+    with toy.llm(remote=True, lacking=["top_logprobs", "logit_bias", "temperature"]) as llm:
+        reply = llm.chat("Hi", grammar='root ::= " cat" | " dog"', stop_when=sw.ban("dog"))
+    assert reply.text == toy.spell(reply.choices[0].token_ids) == " cat"
+
+
 @everywhere
 def test_with_no_way_out_the_reply_soon_ends_before_the_match(remote):
     toy = reciter(DELVE)

@@ -9,6 +9,7 @@ import string
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
+from itertools import product
 from typing import Any
 
 from stopwhen.engines.detour import Detour
@@ -25,6 +26,9 @@ _BIASED, _BIASED_BYTES, _LEAST_BIAS = 16, 64, -100.0
 _WARM, _HOT, _HEATING = 0.8, 2.0, 0.3
 #: The logprob that is taken for a character which is in no alternative.
 _UNLIKELY = -50.0
+_CHARACTERS = string.digits + string.ascii_letters + string.punctuation + " "
+#: The first places in a token at which each of those is tried.
+_FORKS = 4
 
 #: A control token, or half a character.
 _NO_TEXT = re.compile(r"<[^<>]+>|\[/?[A-Z_]+\]|.*\ufffd.*|", re.DOTALL)
@@ -53,16 +57,17 @@ class Resampler:
         self._asked = request
         self._detour = Detour(request.ruled_out)
         self._written = b""
+        # The same text has failed twice.
+        self._is_stuck = len({path.text for path in request.ruled_out}) < len(request.ruled_out)
 
     async def request(self) -> Request:
         """What to send in place of the request."""
         request, supports = self._asked, self._engine.supports
         params, paths = request.params.copy(), request.ruled_out
-        is_stuck = len({path.text for path in paths}) < len(paths)
-        bias = await self._bias() if is_stuck or not self.scores else []
+        bias = await self._bias() if self._is_stuck or not self.scores else []
         if bias:
             params["logit_bias"] = _with_bias(params.get("logit_bias", ()), bias)
-        if not self.scores and (is_stuck or not bias):
+        if not self.scores and (self._is_stuck or not bias):
             heat = max(params.get("temperature", 0), min(_HOT, _WARM + _HEATING * len(paths)))
             # llama.cpp would otherwise leave one token to choose from, before the temperature.
             hot = {"temperature": heat, "top_k": _ALTERNATIVES, "top_p": 1, "min_p": 0}
@@ -139,16 +144,19 @@ class Resampler:
             is_text = each.bytes.startswith(healed) and not _NO_TEXT.fullmatch(text)
             if is_text and shunned.isdisjoint((str(each.id), each.token)):
                 yield Logprob(text, text.encode(), each.logprob, each.id, token.top)
-        if request.grammar and token.top:  # The alternatives are from before its mask.
-            for character in string.digits + string.ascii_letters + string.punctuation + " ":
-                yield Logprob(character, character.encode(), _UNLIKELY, None, token.top)
+        if request.grammar and (token.top or self._is_stuck):
+            # The alternatives are from before its mask, so it may allow none of them.
+            for size, character in product(range(len(token.token[:_FORKS])), _CHARACTERS):
+                text = token.token[:size] + character
+                yield Logprob(text, text.encode(), _UNLIKELY, None, token.top)
 
     async def _ending_in(self, step: Step, index: int, token: Logprob, spelt: bytes) -> Step:
         """The step up to one of its tokens, and another in the place of that."""
-        if step.token_ids and token.id is None:
-            spelling = await self._engine.spell(token.token)
-            token = replace(token, id=spelling[0][0]) if len(spelling) == 1 else token
-        ids = [*step.token_ids[:index], token.id] if step.token_ids and token.id is not None else []
+        ids = [] if token.id is None else [token.id]
+        if step.token_ids and not ids:
+            ids = [each for each, _ in await self._engine.spell(token.token)]
+            token = replace(token, id=ids[0]) if len(ids) == 1 else token
+        ids = [*step.token_ids[:index], *ids] if step.token_ids else []
         text = spelt.decode(errors="ignore")
         thinks = step.reasoning and not step.text
         step = replace(step, token_ids=ids, logprobs=[*step.logprobs[:index], token], finish=None)
