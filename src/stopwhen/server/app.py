@@ -52,8 +52,9 @@ def create_app(engine: Engine, settings: Settings) -> FastAPI:
     for kind in (StopwhenError, HTTPException, Exception):
         app.add_exception_handler(kind, _answer_error)
     if settings.api_keys:
-        app.add_middleware(RequireKey, settings.api_keys)
-    app.add_middleware(RecordRequests, service.metrics)  # Outside the key, so that 401s are logged.
+        app.add_middleware(RequireKey, keys=settings.api_keys)
+    # Outside the key, so that 401s are logged.
+    app.add_middleware(RecordRequests, metrics=service.metrics)
     if settings.cors:
         app.add_middleware(
             CORSMiddleware,
