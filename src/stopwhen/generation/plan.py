@@ -24,7 +24,7 @@ from stopwhen.params.stops import rule_of
 from stopwhen.params.unicode import refuse_surrogates
 from stopwhen.rules import Rule, any_of
 from stopwhen.rules.loop import Loop
-from stopwhen.rules.options import acts, leaves
+from stopwhen.rules.options import Resolved, leaves
 from stopwhen.rules.require import Require
 
 
@@ -78,20 +78,24 @@ class Plan:
         return bool(self.grammar or (self.calls and self.calls.required) or stops)
 
     @cached_property
+    def _leaves(self) -> list[Resolved]:
+        return list(leaves(self.rule, self.always))
+
+    @cached_property
     def acts(self) -> bool:
         """Whether any rule does more than stop."""
-        return acts(self.rule, self.always)
+        return any(leaf.action != "stop" for leaf in self._leaves)
 
     @cached_property
     def validates(self) -> bool:
         """Whether a validator is to be asked about the answer."""
-        reading = (leaf for leaf in leaves(self.rule, self.always) if leaf.reads("answer"))
+        reading = (leaf for leaf in self._leaves if leaf.reads("answer"))
         return any(isinstance(leaf.rule, Require) for leaf in reading)
 
     @cached_property
     def hides(self) -> bool:
         """Whether any rule is there to keep a text from being seen, rather than to stop at it."""
-        cutting = (leaf for leaf in leaves(self.rule, self.always) if not leaf.keep)
+        cutting = (leaf for leaf in self._leaves if not leaf.keep)
         return any(leaf.rejects or leaf.writes for leaf in cutting)
 
     @cached_property
@@ -101,7 +105,7 @@ class Plan:
     @cached_property
     def backtracks(self) -> bool:
         """Whether a retry may go back to a token boundary, as any but a loop's does."""
-        retrying = (leaf for leaf in leaves(self.rule, self.always) if leaf.action == "retry")
+        retrying = (leaf for leaf in self._leaves if leaf.action == "retry")
         return any(not isinstance(leaf.rule, Loop) for leaf in retrying)
 
     @cached_property

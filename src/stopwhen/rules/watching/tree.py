@@ -290,14 +290,15 @@ def _compile_any(
     combine = AnyTracker
     texts: dict[tuple[bool, Scope, str], list[Resolved]] = {}
     for rule, around in _alternatives(rules, options):
-        if outermost and any(leaf.writes for leaf in leaves(rule, around=around)):
+        inside = list(leaves(rule, around=around)) if outermost else []
+        if any(leaf.writes for leaf in inside):
             factories.append(partial(WriterTracker, _compile(rule, around), next(around.numbers)))
         elif isinstance(rule, Text) and rule.count == 1:
             leaf = around.inside(rule).resolve(rule)
             texts.setdefault((leaf.keep, leaf.scope, leaf.action), []).append(leaf)
         else:
             factories.append(_compile(rule, around))
-            if outermost and any(leaf.rejects for leaf in leaves(rule, around=around)):
+            if any(leaf.rejects for leaf in inside):
                 combine = ValidatingTracker
     factories += map(_compile_texts, texts.values())
     if len(factories) == 1:
