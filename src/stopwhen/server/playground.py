@@ -1,7 +1,7 @@
 """The page at `/`.
 
-Its style and script are put inside it, so that it is one response, and their hashes are all that
-its Content-Security-Policy allows.
+Its style and its script's modules are put inside it, so that it is one response that needs no key,
+and their hashes are all that its Content-Security-Policy allows.
 """
 
 from __future__ import annotations
@@ -11,7 +11,24 @@ import functools
 import hashlib
 from importlib.resources import files
 
-from starlette.responses import HTMLResponse, Response
+from fastapi import FastAPI
+from starlette.responses import HTMLResponse, JSONResponse, Response
+
+from stopwhen.engines import Engine
+
+#: What the page adds to a request to make its reply repeatable, where the engine takes it.
+_REPEATABLE = ("seed", "cache_prompt")
+
+
+def add_playground_routes(app: FastAPI, engine: Engine) -> None:
+    app.add_api_route("/", playground, include_in_schema=False)
+
+    @app.get("/playground.json", include_in_schema=False)
+    async def offer() -> Response:
+        """The models to pick from, with any default first, and the parameters that apply."""
+        models = await engine.models()  # This also finds out what kind a remote server is.
+        takes = [name for name in _REPEATABLE if name in engine.supports]
+        return JSONResponse({"models": models, "takes": takes})
 
 
 async def playground() -> Response:
