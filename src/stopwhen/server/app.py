@@ -19,7 +19,7 @@ from stopwhen.errors import RequestError, StopwhenError
 from stopwhen.server import tokens
 from stopwhen.server.keys import RequireKey
 from stopwhen.server.openapi import components, takes
-from stopwhen.server.playground import playground
+from stopwhen.server.playground import add_playground_routes
 from stopwhen.server.recording import RecordRequests
 from stopwhen.server.reporting import add_reporting_routes
 from stopwhen.server.request import parse_body, read_body
@@ -48,7 +48,7 @@ def create_app(engine: Engine, settings: Settings) -> FastAPI:
     _add_generating_routes(app, service)
     _add_token_routes(app, service)
     add_reporting_routes(app, service)
-    app.add_api_route("/", playground, include_in_schema=False)
+    add_playground_routes(app, engine)
     for kind in (StopwhenError, HTTPException, Exception):
         app.add_exception_handler(kind, _answer_error)
     if settings.api_keys:
