@@ -6,19 +6,17 @@ import time
 
 import uvicorn
 
-from stopwhen.server.app import create_app
-from stopwhen.server.listening import bind
+from stopwhen.server.listening import bind, configure
 from stopwhen.server.service import Settings
 
 
 @contextlib.contextmanager
-def serving(engine, api_key=None, **settings):
+def serving(engine, api_key=None, files=4096, **settings):
     """Yield the server's address. The engine is closed at the end."""
     if api_key:
         settings["api_keys"] = [api_key]
-    config = uvicorn.Config(
-        create_app(engine, Settings(**settings)), log_config=None, timeout_graceful_shutdown=5
-    )
+    config = configure(engine, Settings(**settings), files)
+    config.timeout_graceful_shutdown = 5
     server = uvicorn.Server(config)
     with bind("127.0.0.1", 0) as claimed:
         thread = threading.Thread(target=server.run, args=([claimed],), daemon=True)

@@ -60,9 +60,27 @@ def unsupported(param: str, message: str) -> RequestError:
     return RequestError(message, param=param, code="unsupported_parameter")
 
 
+def busy(message: str, code: str = "server_busy") -> EngineError:
+    """The error for a request that there is no room for at the moment."""
+    return EngineError(f"{message}; try again shortly", code=code, status=429)
+
+
 def forked() -> EngineError:
     """The error for a model whose threads were left behind in the parent process."""
     return EngineError(
         "this model was opened before the process forked, and cannot be used in the child; open it "
         "inside each worker, or share one between threads, whose requests are batched"
     )
+
+
+def forget_frames(error: BaseException) -> None:
+    """Drop the tracebacks of an error that has been dealt with, and of its causes.
+
+    They hold the frames, which hold the request and often the error itself. Such a cycle would
+    keep its memory until the next full collection.
+    """
+    causes: list[BaseException | None] = [error]
+    while causes:
+        if cause := causes.pop():
+            causes += [cause.__cause__, cause.__context__]
+            cause.__traceback__ = cause.__cause__ = cause.__context__ = None

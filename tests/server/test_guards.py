@@ -227,6 +227,7 @@ def test_an_idle_connection_outlasts_the_pools_that_would_reuse_it(monkeypatch):
     started = []
     monkeypatch.setattr("uvicorn.Server.run", lambda server, _: started.append(server.config))
     monkeypatch.setattr("stopwhen.server.listening.gc", Mock())
+    monkeypatch.setattr("sys.setswitchinterval", Mock())
     with bind("127.0.0.1", 0) as claimed:
         serve(ScriptedEngine(""), Settings(), claimed)
     assert started[0].timeout_keep_alive > 60

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import asyncio
 import functools
-import json
 from collections.abc import AsyncIterator, Awaitable, Callable
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager
 from typing import Any
 
@@ -15,14 +15,15 @@ from starlette.exceptions import HTTPException
 
 from stopwhen import __version__
 from stopwhen.engines import Engine
-from stopwhen.errors import RequestError, StopwhenError
-from stopwhen.server import tokens
+from stopwhen.errors import RequestError, StopwhenError, forget_frames
+from stopwhen.server import limits, tokens
+from stopwhen.server.admission import Admission
+from stopwhen.server.body import encode_gradually
 from stopwhen.server.keys import RequireKey
 from stopwhen.server.openapi import components, takes
 from stopwhen.server.playground import add_playground_routes
 from stopwhen.server.recording import RecordRequests
 from stopwhen.server.reporting import add_reporting_routes
-from stopwhen.server.request import parse_body, read_body
 from stopwhen.server.response import GeneratingResponse
 from stopwhen.server.service import Service, Settings
 from stopwhen.server.wire.anthropic import MessagesWire
@@ -32,7 +33,7 @@ from stopwhen.server.wire.completions import CompletionsWire
 from stopwhen.server.wire.llama import LlamaWire
 from stopwhen.server.wire.responses import ResponsesWire
 
-Lookup = Callable[[Service, dict[str, Any]], Awaitable[dict[str, Any]]]
+Lookup = Callable[[Service, Admission], Awaitable[dict[str, Any]]]
 
 
 def create_app(engine: Engine, settings: Settings) -> FastAPI:
@@ -40,7 +41,10 @@ def create_app(engine: Engine, settings: Settings) -> FastAPI:
 
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
+        threads = ThreadPoolExecutor(limits.MAX_SMALL_THREADS, "stopwhen-small")
+        asyncio.get_running_loop().set_default_executor(threads)
         yield
+        service.threads_for_large.shutdown(wait=False, cancel_futures=True)
         await engine.close()
 
     app = FastAPI(title="stopwhen", version=__version__, lifespan=lifespan, redoc_url=None)
@@ -103,9 +107,10 @@ def _add_generating_routes(app: FastAPI, service: Service) -> None:
 def _add_token_routes(app: FastAPI, service: Service) -> None:
     def add(path: str, lookup: Lookup, schema: str) -> None:
         async def route(request: Request) -> Response:
-            with service.metrics.recording(path) as record, service.admit(1):
-                body = await asyncio.to_thread(parse_body, await read_body(request))
-                result = await asyncio.to_thread(json.dumps, await lookup(service, body))
+            result = b""
+            with service.metrics.recording(path) as record, Admission(request, service) as admitted:
+                await admitted.receive()
+                result = await admitted.run(encode_gradually, await lookup(service, admitted))
                 record.status, record.fault = 200, "done"
             return Response(result, media_type="application/json")
 
@@ -121,6 +126,7 @@ def _add_token_routes(app: FastAPI, service: Service) -> None:
 async def _answer_error(request: Request, error: Exception) -> Response:
     path = request.url.path
     if isinstance(error, StopwhenError):
+        forget_frames(error)
         return error_response(error, path)
     if isinstance(error, HTTPException):
         fault = f"{error.detail}: {request.method} {path[:200]}"

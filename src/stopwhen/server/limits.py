@@ -6,6 +6,44 @@ MAX_BODY_BYTES = 8 * 2**20
 #: Levels of arrays and objects inside one another in a request's body.
 MAX_BODY_DEPTH = 128
 
+#: Values in a request's body. One that is all token ids has about 1,200,000.
+MAX_BODY_VALUES = 1_500_000
+
+#: Arrays, objects and keys in a request's body.
+MAX_BODY_PARTS = 300_000
+
+#: Bytes of all the bodies that are still arriving. Past it, the largest and slowest gets a 429.
+MAX_UPLOADING_BYTES = 128 * 2**20
+
+#: Bytes that the bodies of all the requests in hand take up, by an estimate. For a remote server,
+#: a prompt counts once for each choice. Past it comes a 429.
+MAX_KEPT_BYTES = 512 * 2**20
+
+#: Bytes in a body that is small. It is outside `MAX_KEPT_BYTES`, and never waits for a larger one.
+SMALL_BODY_BYTES = 32_768
+
+#: Requests with a larger body that are parsed and planned at once. Further ones wait.
+MAX_LARGE_THREADS = 16
+
+#: Threads for the planning of small requests, and for other brief work.
+MAX_SMALL_THREADS = 64
+
+#: Open connections of one worker, or fewer if the limit on open files is low. Past it, the one that
+#: has kept the server waiting longest is closed.
+MAX_CONNECTIONS = 8_192
+
+#: Bytes in a request's line and headers.
+MAX_HEAD_BYTES = 65_536
+
+#: Headers in a request.
+MAX_HEADERS = 256
+
+#: Requests on one connection that have not been answered.
+MAX_PIPELINED = 16
+
+#: Seconds that a client may take to send its headers, from connecting or from their first byte.
+MAX_HEAD_SECONDS = 10
+
 #: Seconds that a client may take to send its body.
 MAX_UPLOAD_SECONDS = 60
 
@@ -26,6 +64,9 @@ MAX_PIECES = 131_072
 
 #: Characters that `/tokenize` reads.
 MAX_TOKENIZED_TEXT = 2**20
+
+#: Bytes of text that `/detokenize` gives.
+MAX_DETOKENIZED_BYTES = 16 * 2**20
 
 #: Characters of one field in a line of the log.
 MAX_LOGGED_FIELD = 200

@@ -7,7 +7,9 @@ import gc
 import ipaddress
 import logging
 import socket
+import sys
 from collections.abc import Iterator
+from dataclasses import replace
 
 import uvicorn
 
@@ -15,6 +17,8 @@ from stopwhen.engines import Engine
 from stopwhen.errors import StopwhenError
 from stopwhen.server import limits
 from stopwhen.server.app import create_app
+from stopwhen.server.connections import Connections
+from stopwhen.server.files import capacity, raise_file_limit
 from stopwhen.server.service import Settings
 
 logger = logging.getLogger("stopwhen")
@@ -29,9 +33,11 @@ def bind(host: str, port: int) -> socket.socket:
         claimed.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
         claimed.bind(address)
     # Closing a connection waits for what is buffered to be read, which a client may never do.
-    with contextlib.suppress(AttributeError, OSError):  # Only Linux has this.
+    with contextlib.suppress(AttributeError, OSError):  # Only Linux has these.
         milliseconds = int(limits.MAX_STALL_SECONDS * 1000)
         claimed.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, milliseconds)
+        # A connection takes no file until it has data, so none of a burst is taken for silent.
+        claimed.setsockopt(socket.IPPROTO_TCP, socket.TCP_DEFER_ACCEPT, 1)
     return claimed
 
 
@@ -40,12 +46,12 @@ def warn_if_open(address: str, settings: Settings) -> None:
         logger.warning("anyone who can reach %s can use this server; set --api-key", address)
 
 
-def serve(engine: Engine, settings: Settings, claimed: socket.socket) -> None:
-    """Serve until SIGTERM or Ctrl-C, and then let the requests in hand finish."""
-    host, port = claimed.getsockname()[:2]
-    warn_if_open(host, settings)
-    config = uvicorn.Config(
-        create_app(engine, settings),
+def configure(engine: Engine, settings: Settings, files: int) -> uvicorn.Config:
+    """The application and its HTTP server, for a process that may open so many files."""
+    room = capacity(files, relays=engine.relays)
+    return uvicorn.Config(
+        create_app(engine, replace(settings, file_room=room.choices)),
+        http=Connections(room.connections).protocol(),
         log_config=None,
         access_log=False,
         server_header=False,
@@ -53,13 +59,23 @@ def serve(engine: Engine, settings: Settings, claimed: socket.socket) -> None:
         timeout_keep_alive=limits.MAX_IDLE_SECONDS,
         timeout_graceful_shutdown=limits.MAX_DRAIN_SECONDS,
     )
+
+
+def serve(engine: Engine, settings: Settings, claimed: socket.socket) -> None:
+    """Serve until SIGTERM or Ctrl-C, and then let the requests in hand finish."""
+    host, port = claimed.getsockname()[:2]
+    config = configure(engine, settings, raise_file_limit())
     with _explained(host, port):  # Another server may have been loading at the same time.
         claimed.listen(config.backlog)
-    shown = f"[{host}]" if ":" in host else host
-    logger.info("serving %s on %s at http://%s:%d", engine.model, engine.name, shown, port)
+    if settings.occupancy.worker == 0:
+        warn_if_open(host, settings)
+        shown = f"[{host}]" if ":" in host else host
+        logger.info("serving %s on %s at http://%s:%d", engine.model, engine.name, shown, port)
     # Every collection stalls every stream, so they are made few, and skip all that was imported.
     gc.freeze()
     gc.set_threshold(20_000)
+    # Each token passes the GIL on several times, and each time waits this long for a busy thread.
+    sys.setswitchinterval(0.0002)
     uvicorn.Server(config).run([claimed])
 
 

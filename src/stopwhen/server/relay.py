@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from fastapi import FastAPI, Request, Response
 
-from stopwhen.server.request import read_body
+from stopwhen.server.admission import Admission
 from stopwhen.server.service import Service
 
 #: Each of our paths, and the server's: one of OpenAI's routes, or with a `/`, one of its own.
@@ -25,8 +25,10 @@ _RELAYED = {
 def add_relayed_routes(app: FastAPI, service: Service) -> None:
     def add(path: str, route: str) -> None:
         async def relay(request: Request) -> Response:
-            with service.metrics.recording(path) as record, service.admit(1):
-                answer = await service.engine.relay(route, await read_body(request))
+            answer = b""
+            with service.metrics.recording(path) as record, Admission(request, service) as admitted:
+                await admitted.receive()
+                answer = await admitted.attend(service.engine.relay(route, admitted.take_body()))
                 record.status, record.fault = 200, "done"
             return Response(answer, media_type="application/json")
 

@@ -1,24 +1,25 @@
-"""Reads a request's body within limits, parses it, and plans what it asks for."""
+"""Checks the fields of a generating request, and plans what they ask for."""
 
 from __future__ import annotations
 
-import asyncio
-import json
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any, NoReturn
+from typing import Any
 
-from starlette.requests import ClientDisconnect, Request
+from starlette.requests import Request
 
 from stopwhen.errors import RequestError
 from stopwhen.generation.batches import is_batch
+from stopwhen.generation.holding import check_holding
 from stopwhen.generation.plan import Plan, Planner
 from stopwhen.params import Params
 from stopwhen.params.limits import MAX_CHOICES
 from stopwhen.params.vote import choices_at_once
-from stopwhen.server import limits, log
+from stopwhen.server import log
+from stopwhen.server.body import parse_body as parse_body
 from stopwhen.server.fields import read_params
 from stopwhen.server.service import Service
+from stopwhen.server.uploads import Uploads
 
 STREAM_OPTIONS = ("include_usage", "continuous_usage_stats", "include_obfuscation")
 
@@ -42,34 +43,7 @@ class PlannedRequest:
 
 
 async def read_body(request: Request) -> bytes:
-    # Any web page can post a form to this machine, but not with this type unless CORS allows it.
-    kind = request.headers.get("content-type", "").partition(";")[0].strip().lower()
-    if kind != "application/json":
-        raise RequestError("the Content-Type must be application/json", status=415)
-    try:
-        return await asyncio.wait_for(_read(request), limits.MAX_UPLOAD_SECONDS)
-    except (asyncio.TimeoutError, ClientDisconnect):
-        fault = f"the body did not arrive in {limits.MAX_UPLOAD_SECONDS} s (MAX_UPLOAD_SECONDS)"
-        raise RequestError(fault, status=408) from None
-
-
-def parse_body(body: bytes) -> dict[str, Any]:
-    too_deep = f"the body nests more than {limits.MAX_BODY_DEPTH} deep (MAX_BODY_DEPTH)"
-    try:
-        parsed = json.loads(body, parse_constant=_refuse_constant)
-    except RecursionError:
-        raise RequestError(too_deep) from None
-    except ValueError as error:
-        raise RequestError(f"the body is not valid JSON: {error}") from None
-    if not isinstance(parsed, dict):
-        raise RequestError("the body must be a JSON object")
-    level: list[Any] = [parsed]
-    for _ in range(limits.MAX_BODY_DEPTH):
-        inside = (each.values() if isinstance(each, dict) else each for each in level)
-        level = [each for values in inside for each in values if isinstance(each, dict | list)]
-        if not level:
-            return parsed
-    raise RequestError(too_deep)
+    return b"".join(await Uploads().receive(request))
 
 
 def plan_request(body: dict[str, Any], service: Service, *, chat: bool) -> PlannedRequest:
@@ -104,6 +78,7 @@ def plan_request(body: dict[str, Any], service: Service, *, chat: bool) -> Plann
         engine, params, chat=chat, always=settings.always, cap=settings.max_tokens_cap
     )
     plans = list(map(planner.plan, prompts))
+    check_holding(plans, streamed=stream)
     model = params.get("model") if "model" in engine.supports else None
     return PlannedRequest(plans, params, model or engine.model, stream, *options)
 
@@ -133,23 +108,3 @@ def _stream_options(given: object) -> tuple[bool, bool]:
     for name in [*options, *["include_obfuscation"] * padding]:
         raise RequestError("is not supported", param=f"stream_options.{name[:100]}")
     return usage, continuous
-
-
-async def _read(request: Request) -> bytes:
-    body = bytearray()
-    declared = request.headers.get("content-length", "")
-    _check_size(int(declared) if declared.isdecimal() else 0)
-    async for part in request.stream():
-        body += part
-        _check_size(len(body))
-    return bytes(body)
-
-
-def _check_size(size: int) -> None:
-    if size > limits.MAX_BODY_BYTES:
-        fault = f"the body is larger than {limits.MAX_BODY_BYTES} bytes (MAX_BODY_BYTES)"
-        raise RequestError(fault, status=413)
-
-
-def _refuse_constant(name: str) -> NoReturn:
-    raise ValueError(f"{name} is not a number in JSON")

@@ -4,83 +4,118 @@ from __future__ import annotations
 
 import asyncio
 import time
+from functools import partial
 from typing import Any
 
-from stopwhen.engines.protocol import Request
+from stopwhen.engines.protocol import Engine, Request
 from stopwhen.engines.template import Rendered
 from stopwhen.errors import RequestError
 from stopwhen.generation.generation import Generation
 from stopwhen.generation.plan import Plan
 from stopwhen.params.unicode import refuse_surrogates
 from stopwhen.server import limits
+from stopwhen.server.admission import Admission
 from stopwhen.server.request import flag, plan_request
 from stopwhen.server.service import Service
 from stopwhen.server.wire.anthropic_request import MessagesRequest
 from stopwhen.server.wire.responses_request import ResponsesRequest
 
+#: How many ids the engine is given to spell at a time.
+_SLICE = 8_192
 
-async def tokenize(service: Service, body: dict[str, Any]) -> dict[str, Any]:
-    content = body.pop("content", "")
-    if not isinstance(content, str):
-        raise RequestError("must be a string", param="content")
-    if len(content) > limits.MAX_TOKENIZED_TEXT:
-        fault = f"may have {limits.MAX_TOKENIZED_TEXT} characters (MAX_TOKENIZED_TEXT)"
-        raise RequestError(fault, param="content")
-    refuse_surrogates(content, "content")
-    add_special, with_pieces = flag(body, "add_special"), flag(body, "with_pieces")
-    parse_special = flag(body, "parse_special", default=True)
-    _refuse_rest(service, body)
-    engine = service.engine
-    tokens = await engine.tokenize(content, add_special=add_special, parse_special=parse_special)
+
+async def tokenize(service: Service, admission: Admission) -> dict[str, Any]:
+    def read(body: dict[str, Any]) -> tuple[str, bool, bool, bool]:
+        content = body.pop("content", "")
+        if not isinstance(content, str):
+            raise RequestError("must be a string", param="content")
+        if len(content) > limits.MAX_TOKENIZED_TEXT:
+            fault = f"may have {limits.MAX_TOKENIZED_TEXT} characters (MAX_TOKENIZED_TEXT)"
+            raise RequestError(fault, param="content")
+        refuse_surrogates(content, "content")
+        flags = flag(body, "add_special"), flag(body, "parse_special", default=True)
+        with_pieces = flag(body, "with_pieces")
+        _refuse_rest(service, body)
+        return content, *flags, with_pieces
+
+    content, add_special, parse_special, with_pieces = await admission.prepare(read)
+    tokens = await admission.attend(
+        service.engine.tokenize(content, add_special=add_special, parse_special=parse_special)
+    )
     if not with_pieces:
         return {"tokens": tokens}
     if len(tokens) > limits.MAX_PIECES:
         fault = f"takes at most {limits.MAX_PIECES} tokens (MAX_PIECES)"
         raise RequestError(fault, param="with_pieces")
-    pieces = {token: _piece(await engine.detokenize([token])) for token in set(tokens)}
-    return {"tokens": [{"id": token, "piece": pieces[token]} for token in tokens]}
+    distinct = list(set(tokens))
+    spelt = await admission.attend(_spell(service.engine, distinct, 1))
+
+    def entries() -> list[dict[str, Any]]:
+        pieces = zip(distinct, map(_piece, spelt), strict=False)
+        entry = {token: {"id": token, "piece": piece} for token, piece in pieces}
+        return [entry[token] for token in tokens]
+
+    return {"tokens": await admission.run(entries)}
 
 
-async def detokenize(service: Service, body: dict[str, Any]) -> dict[str, Any]:
-    tokens = body.pop("tokens", [])
-    if not isinstance(tokens, list) or not all(type(token) is int for token in tokens):
-        raise RequestError("must be a list of token ids", param="tokens")
-    _refuse_rest(service, body)
-    return {"content": (await service.engine.detokenize(tokens)).decode(errors="replace")}
+async def detokenize(service: Service, admission: Admission) -> dict[str, Any]:
+    def read(body: dict[str, Any]) -> list[int]:
+        tokens = body.pop("tokens", [])
+        if not isinstance(tokens, list) or not all(type(token) is int for token in tokens):
+            raise RequestError("must be a list of token ids", param="tokens")
+        _refuse_rest(service, body)
+        return tokens
+
+    engine, tokens = service.engine, await admission.prepare(read)
+    # A remote server answers with text, so a slice could end inside a character.
+    size = len(tokens) + 1 if engine.relays else _SLICE
+    spelt = await admission.attend(_spell(engine, tokens, size))
+    return {"content": await admission.run(lambda: b"".join(spelt).decode(errors="replace"))}
 
 
-async def apply_template(service: Service, body: dict[str, Any]) -> dict[str, Any]:
-    request = await asyncio.to_thread(plan_request, body, service, chat=True)
-    (plan,) = request.plans
+async def _spell(engine: Engine, tokens: list[int], size: int) -> list[bytes]:
+    """The bytes of each slice of the tokens. Other requests have their turn between two."""
+    spelt, total = [], 0
+    for start in range(0, len(tokens) or 1, size):
+        spelt.append(await engine.detokenize(tokens[start : start + size]))
+        if (total := total + len(spelt[-1])) > limits.MAX_DETOKENIZED_BYTES:
+            fault = f"spell more than {limits.MAX_DETOKENIZED_BYTES} bytes (MAX_DETOKENIZED_BYTES)"
+            raise RequestError(fault, param="tokens")
+        await asyncio.sleep(0)
+    return spelt
+
+
+async def apply_template(service: Service, admission: Admission) -> dict[str, Any]:
+    (plan,) = (await admission.prepare(partial(plan_request, service=service, chat=True))).plans
     if not isinstance(plan.prompt, Rendered):
         raise RequestError(f"{service.engine.name} renders its own template, and does not share it")
     return {"prompt": plan.prompt.text + plan.start}
 
 
-async def count_input(service: Service, body: dict[str, Any]) -> dict[str, Any]:
-    count = await _count(service, ResponsesRequest, body)
+async def count_input(service: Service, admission: Admission) -> dict[str, Any]:
+    plan = await admission.prepare(_plan_to_count, service, ResponsesRequest)
+    count = await admission.attend(_count(service.engine, plan))
     return {"object": "response.input_tokens", "input_tokens": count}
 
 
-async def count_messages(service: Service, body: dict[str, Any]) -> dict[str, Any]:
-    return {"input_tokens": await _count(service, MessagesRequest, body)}
+async def count_messages(service: Service, admission: Admission) -> dict[str, Any]:
+    plan = await admission.prepare(_plan_to_count, service, MessagesRequest)
+    return {"input_tokens": await admission.attend(_count(service.engine, plan))}
 
 
-async def _count(
-    service: Service, api: type[MessagesRequest | ResponsesRequest], body: dict[str, Any]
-) -> int:
-    """The tokens of a request's prompt. A server that cannot just count is asked for one token."""
-    engine = service.engine
+def _plan_to_count(
+    body: dict[str, Any], service: Service, api: type[MessagesRequest | ResponsesRequest]
+) -> Plan:
+    given = api(body, service.engine)
+    given.discard("n", "vote", "min_tokens", "thinking_budget", "max_completion_tokens")
+    if given.effort_is_advice and not service.engine.template:  # The server may refuse it.
+        given.discard("reasoning_effort")
+    with given.naming_errors():
+        return plan_request(given.body() | {"max_tokens": 1}, service, chat=True).plans[0]
 
-    def planned() -> Plan:
-        given = api(body, engine)
-        given.discard("n", "vote", "min_tokens", "thinking_budget", "max_completion_tokens")
-        if given.effort_is_advice and not engine.template:  # The server may refuse it.
-            given.discard("reasoning_effort")
-        with given.naming_errors():
-            return plan_request(given.body() | {"max_tokens": 1}, service, chat=True).plans[0]
 
-    plan = await asyncio.to_thread(planned)
+async def _count(engine: Engine, plan: Plan) -> int:
+    """The tokens of a plan's prompt. A server that cannot just count is asked for one token."""
     try:
         if count := await engine.count_prompt(Request(plan.prompt, plan.params, plan.start)):
             return count

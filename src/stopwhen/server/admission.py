@@ -1,0 +1,101 @@
+"""What one request holds of the server, from its first byte until it ends in any way."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from contextlib import ExitStack
+from typing import Any, TypeVar
+
+from starlette.requests import ClientDisconnect, Request
+
+from stopwhen.errors import forget_frames
+from stopwhen.server import limits
+from stopwhen.server.body import parse_body
+from stopwhen.server.service import Service
+from stopwhen.threads import in_thread
+
+Result = TypeVar("Result")
+
+#: About how much memory a parsed value takes, beyond its text.
+_BYTES_A_VALUE = 48
+
+
+class Admission:
+    """A request's body, and its share of the queue and of the memory.
+
+    It is a context manager, whose block ends quietly if the client leaves.
+    """
+
+    def __init__(self, request: Request, service: Service) -> None:
+        self._request = request
+        self._service = service
+        self._held = ExitStack()
+        self._pieces: list[bytes] = []
+        self._size = self._values = 0
+
+    def __enter__(self) -> Admission:
+        return self
+
+    def __exit__(self, _: object, error: BaseException | None, __: object) -> bool:
+        self._pieces = []
+        self._held.close()
+        if isinstance(error, ClientDisconnect):
+            forget_frames(error)
+            return True
+        return False
+
+    async def receive(self) -> None:
+        """Wait for the body. Only then does the request take a place in the queue."""
+        self._pieces = await self._service.uploads.receive(self._request)
+        self._size = sum(map(len, self._pieces))
+        if self._is_large:
+            values = sum(map(_estimate_values, self._pieces))
+            self._values = min(values, limits.MAX_BODY_VALUES)
+        self.widen(1)
+
+    def widen(self, choices: int, prompts: int = 1) -> None:
+        """Hold what so many choices need. A remote server is sent a prompt once for each."""
+        service = self._service
+        copies = choices // prompts if service.engine.relays else 1
+        self._held.close()
+        self._held.enter_context(service.admit(choices))
+        if self._is_large:
+            self._held.enter_context(
+                service.keep(self._size * copies + self._values * _BYTES_A_VALUE)
+            )
+
+    def take_body(self) -> bytes:
+        pieces, self._pieces = self._pieces, []
+        return b"".join(pieces)
+
+    async def prepare(self, work: Callable[..., Result], *arguments: Any) -> Result:
+        """Parse the body, and give its fields to `work`, on a thread."""
+        return await self.run(lambda: work(parse_body(self.take_body()), *arguments))
+
+    async def run(self, work: Callable[..., Result], *arguments: Any) -> Result:
+        """Call `work` on a thread. Large requests have threads of their own to wait for."""
+        pool = self._service.threads_for_large if self._is_large else None
+        return await self.attend(in_thread(work, *arguments, pool=pool))
+
+    async def attend(self, work: Awaitable[Result]) -> Result:
+        """Wait for `work`, and cancel it if the client leaves."""
+        working = asyncio.ensure_future(work)
+        # The body has been read, so a disconnect is all that is left to receive.
+        leaving = asyncio.ensure_future(self._request.receive())
+        try:
+            await asyncio.wait((working, leaving), return_when=asyncio.FIRST_COMPLETED)
+            if not working.done():
+                raise ClientDisconnect
+            return working.result()
+        finally:
+            working.cancel()
+            leaving.cancel()
+
+    @property
+    def _is_large(self) -> bool:
+        return self._size > limits.SMALL_BODY_BYTES
+
+
+def _estimate_values(piece: bytes) -> int:
+    return len(piece) - len(piece.translate(None, b",:[{"))
