@@ -1,0 +1,42 @@
+"""An LRU cache of what is costly to make."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Hashable
+from typing import Generic, TypeVar
+
+from stopwhen.threads import checkpoint
+
+Value = TypeVar("Value")
+
+#: Seconds between two looks at whether a thread that waits for a value is still wanted.
+_PATIENCE = 0.05
+
+
+class Cache(Generic[Value]):
+    """Unlike `functools.lru_cache`, it makes a value once however many threads ask together.
+
+    If the one that is making it fails, or is abandoned, the next takes over.
+    """
+
+    def __init__(self, size: int) -> None:
+        self._size = size
+        self._entries: dict[Hashable, tuple[threading.Lock, list[Value]]] = {}
+        self._lock = threading.Lock()
+
+    def get(self, key: Hashable, make: Callable[[], Value]) -> Value:
+        with self._lock:
+            entry = self._entries.pop(key, None) or (threading.Lock(), [])
+            making, made = self._entries[key] = entry
+            if len(self._entries) > self._size:
+                del self._entries[next(iter(self._entries))]
+        if not made:
+            while not making.acquire(timeout=_PATIENCE):
+                checkpoint()
+            try:
+                if not made:
+                    made.append(make())
+            finally:
+                making.release()
+        return made[0]
