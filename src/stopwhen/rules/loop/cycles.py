@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from bisect import bisect_left
 from collections import deque
+from operator import itemgetter
 from typing import NamedTuple
 
 from stopwhen.rules.loop.limits import MAX_LOOP_PERIOD
@@ -13,6 +14,9 @@ BLOCK = 8
 
 #: Characters that must agree with an earlier place before the distance to it is tried as a period.
 PROBE = 64
+
+#: Of three blocks, each stretch as long as two that ends in the last.
+_shifted_pairs = itemgetter(*(slice(shift, shift + 2 * BLOCK) for shift in range(1, BLOCK + 1)))
 
 
 class Cycle(NamedTuple):
@@ -59,17 +63,20 @@ class Echoes:
         self._pairs: deque[str] = deque()
         self._ends: dict[str, int] = {}
 
-    def read(self, block: str) -> None:
-        latest = self._latest = self._latest[-2 * BLOCK :] + block
-        shifted = [latest[shift : shift + 2 * BLOCK] for shift in range(1, BLOCK + 1)]
-        if self._ends.keys().isdisjoint(shifted):
-            self.suspect = max(self._position - 2 * BLOCK, 0)
-        self._position += BLOCK
+    def read(self, blocks: str) -> None:
+        latest, position, pairs, ends = self._latest, self._position, self._pairs, self._ends
+        is_new = ends.keys().isdisjoint
+        for index in range(0, len(blocks), BLOCK):
+            latest = latest[-2 * BLOCK :] + blocks[index : index + BLOCK]
+            if position > 2 * BLOCK and is_new(_shifted_pairs(latest)):
+                self.suspect = position - 2 * BLOCK
+            position += BLOCK
 
-        pair = latest[-2 * BLOCK :]
-        self._pairs.append(pair)
-        self._ends[pair] = self._position
-        if (reach := len(self._pairs) * BLOCK - BLOCK) > MAX_LOOP_PERIOD:
-            oldest = self._pairs.popleft()
-            if self._ends[oldest] == self._position - reach:
-                del self._ends[oldest]
+            pair = latest[-2 * BLOCK :]
+            pairs.append(pair)
+            ends[pair] = position
+            if (reach := len(pairs) * BLOCK - BLOCK) > MAX_LOOP_PERIOD:
+                oldest = pairs.popleft()
+                if ends[oldest] == position - reach:
+                    del ends[oldest]
+        self._latest, self._position = latest, position

@@ -27,6 +27,12 @@ SHORTEST_IN_DATA = 8_000
 MORE_COPIES = 1.5
 MORE_CHARACTERS = 1_000
 
+#: Characters that must all have come before, for a cycle to be looked for.
+_LONG_ECHO = 2 * PROBE
+
+#: Characters in which a loop is looked for.
+_REMEMBERED = MAX_LOOP_PERIOD + MAX_LOOP_HELD
+
 _BASE64 = string.ascii_letters + string.digits + "+/\n"
 # Identifiers and lists of words lack either the digits or the length.
 _ENCODED_LINE = re.compile(r"(?m)^(?=.*\d)(?=.*[A-Za-z]).{32}")
@@ -35,7 +41,9 @@ _ENCODED_LINE = re.compile(r"(?m)^(?=.*\d)(?=.*[A-Za-z]).{32}")
 class Detector:
     """The `Matcher` of a loop rule.
 
-    It reads in blocks of a fixed size, so that it cannot matter how the text arrives.
+    It reads in blocks of a fixed size, so that it cannot matter how the text arrives. Unless it
+    is `cutting`, it lets blocks gather for as long as none could settle a match: read together, they
+    cost far less.
 
     Args:
         patience: How much repetition to sit through, as a multiple of the normal amount.
@@ -52,16 +60,17 @@ class Detector:
         self._position = 0
         self._released = 0
         self._unread = ""
+        self._stride = BLOCK  # How much to read next. It is more only where nothing can match.
         self._older = ""
         self._newer = ""
 
     def feed(self, text: str, /) -> Match | None:
-        text = self._unread + text
-        whole = len(text) - len(text) % BLOCK
-        for index in range(0, whole, BLOCK):
-            if match := self._read(text[index : index + BLOCK]):
+        text, start = self._unread + text, 0
+        while (end := start + self._stride) <= len(text):
+            if match := self._read(text[start:end]):
                 return match
-        self._unread = text[whole:]
+            start = end
+        self._unread = text[start:]
         if self._cutting:
             self.held = self._position + len(self._unread) - self._released
         return None
@@ -69,25 +78,30 @@ class Detector:
     def finish(self) -> Match | None:
         return None
 
-    def _read(self, block: str) -> Match | None:
-        self._position += BLOCK
-        self._newer += block
+    def _read(self, blocks: str) -> Match | None:
+        self._position += len(blocks)
+        self._newer += blocks
         if len(self._newer) > 1024:
-            self._text()
-        self._echoes.read(block)
-        if self._recycling.read(block) and (match := self._recycled()):
-            return match
+            self._text(self._position)
+        self._echoes.read(blocks)
+        for end in self._recycling.read(blocks):
+            if match := self._recycled(end):
+                return match
         # Finding a period means searching all the text, so it waits for a long echo.
         echo = self._position - self._echoes.suspect
-        due = echo > 2 * PROBE and self._position % (2 * BLOCK) == 0
+        due = echo > _LONG_ECHO and self._position % (2 * BLOCK) == 0
         if due and (match := self._cycling(echo)):
             return match
         suspect = min(self._echoes.suspect, self._recycling.suspect)
         self._released = max(suspect, self._position + BLOCK - MAX_LOOP_HELD)
+        if not self._cutting:
+            shortest = int(SHORTEST_IN_LETTERS / 2 * self._patience)  # A loop of syllables.
+            room = min(_LONG_ECHO - echo, self._recycling.suspect + shortest - 1 - self._position)
+            self._stride = max(room - room % BLOCK, BLOCK)
         return None
 
     def _cycling(self, echo: int) -> Match | None:
-        text = self._text()
+        text = self._text(self._position)
         for probe in PROBE, echo // 2:
             cycle = final_cycle(text, min(probe, MAX_LOOP_PERIOD))
             if cycle and self._has_copies(cycle):
@@ -101,9 +115,9 @@ class Detector:
         more = min(MORE_COPIES * cycle.period, MORE_CHARACTERS)
         return cycle.needless >= cycle.period + more * self._patience
 
-    def _recycled(self) -> Match | None:
-        text = self._text()
-        suspect = max(len(text) - (self._position - self._recycling.suspect), 0)
+    def _recycled(self, end: int) -> Match | None:
+        text = self._text(end)
+        suspect = max(len(text) - (end - self._recycling.suspect), 0)
         if _is_data(text, suspect):
             self._recycling.score = 0  # Only the cycle check judges data.
             return None
@@ -131,11 +145,12 @@ class Detector:
         cut = start if start >= released else word_end(text, released)
         return Match(offset + start, end, end, offset + cut, "length")
 
-    def _text(self) -> str:
-        """The latest text. Joining it costs its length, so new blocks gather until it is needed."""
-        self._older = (self._older + self._newer)[-MAX_LOOP_PERIOD - MAX_LOOP_HELD :]
+    def _text(self, end: int) -> str:
+        """The text up to a recent position. Joining it costs its length, so new blocks gather."""
+        text = self._older = (self._older + self._newer)[-_REMEMBERED - _LONG_ECHO :]
         self._newer = ""
-        return self._older
+        stop = len(text) - (self._position - end)
+        return text[max(stop - _REMEMBERED, 0) : stop]
 
 
 def _is_layout(stretch: str) -> bool:

@@ -7,8 +7,10 @@ text keeps it near there, since even a templated list brings a new word with eve
 from __future__ import annotations
 
 from collections import deque
+from collections.abc import Iterator
 from typing import NamedTuple
 
+from stopwhen.rules.loop.cycles import BLOCK
 from stopwhen.rules.loop.limits import MAX_LOOP_WORDS
 from stopwhen.rules.loop.words import Words
 
@@ -76,20 +78,26 @@ class Recycling:
         self._head_start = THINKING_PATIENCE if thinking else 1
         self._words = Words()
         self._passage = ""
-        self._window: deque[tuple[str, str]] = deque()
+        self._window: deque[str] = deque()  # Each word's term, and then its phrase.
         self._terms: dict[str, int] = {}
         self._phrases: dict[str, int] = {}
         self._passages: dict[str, int] = {}
         self._onset = ""
         self._stutter = 0
 
-    def read(self, text: str) -> bool:
-        """Read more text, and return whether the score reached the threshold in it."""
-        weights, reached = self._weights, False
-        for spelling, term, in_markup, end in self._words.read(text):
+    def read(self, blocks: str) -> Iterator[int]:
+        """Read on, and pause to yield the end of each block in which the threshold is reached."""
+        weights, reached = self._weights, 0
+        for spelling, term, in_markup, end in self._words.read(blocks):
+            # A word belongs to the block of the character after it, which shows that it has ended.
+            if reached and end >= reached:
+                yield reached
+                reached = 0
             new_word, repeats, stalled = self._remember(spelling, term)
-            if self._stutters(spelling, term):
+            onset = term[:4] if len(spelling) > 2 else ""
+            if (self._stutter or onset == self._onset) and self._stutters(onset):
                 new_word, stalled = False, _MOST_DOUBLINGS
+            self._onset = onset
             gain = float(stalled)
             # A grid of bits, or of T and F, has too few phrases for their repeats to mean much.
             if repeats > 1 and (len(spelling) > 2 or not in_markup):
@@ -111,9 +119,10 @@ class Recycling:
                     self.suspect = max(self.suspect, end - 3 * PHRASE)
             elif gain > 0 and score >= (threshold := self._threshold()):
                 # A burst too short to be a loop, such as a googol's zeros, runs up no debt.
-                score, reached = threshold, True
+                score, reached = threshold, end - end % BLOCK + BLOCK
             self.score = score
-        return reached
+        if reached:
+            yield reached
 
     def _threshold(self) -> float:
         multiple = min(self._head_start + self.suspect / GROWTH, THINKING_PATIENCE)
@@ -131,26 +140,26 @@ class Recycling:
         passage = self._passage = (self._passage + spelling)[-PASSAGE:]
         phrase = passage[-PHRASE:]
         uses, repeats = terms.get(term, 0), phrases.get(phrase, 0)
-        new = not uses and bool(term)
+        new = not uses and term != ""
         if new or len(passages) == MAX_LOOP_WORDS:
             passages.clear()
         stalled = passages.get(passage, 0)
         terms[term], phrases[phrase] = uses + 1, repeats + 1
-        passages[passage] = min(stalled + 1, MAX_LOOP_WORDS)
+        passages[passage] = stalled + (stalled < MAX_LOOP_WORDS)
 
-        self._window.append((term, phrase))
-        if len(self._window) > MAX_LOOP_WORDS:
-            term, phrase = self._window.popleft()
+        window = self._window
+        window += term, phrase
+        if len(window) > 2 * MAX_LOOP_WORDS:
+            term, phrase = window.popleft(), window.popleft()
             if left := terms.pop(term) - 1:
                 terms[term] = left
             if left := phrases.pop(phrase) - 1:
                 phrases[phrase] = left
         return new, _DOUBLINGS[repeats], _DOUBLINGS[stalled]
 
-    def _stutters(self, spelling: str, term: str) -> bool:
+    def _stutters(self, onset: str) -> bool:
         """Whether this word, like most of late, begins as the one before: `tour tour tourism`."""
-        before, self._onset = self._onset, term[:4] if len(spelling) > 2 else ""
-        if before and before == self._onset and before.isalpha():
+        if onset == self._onset and onset.isalpha():
             self._stutter = min(self._stutter + 1, 2 * STUTTER)
             return self._stutter >= STUTTER
         if self._stutter:

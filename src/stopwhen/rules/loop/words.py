@@ -5,8 +5,7 @@ from __future__ import annotations
 import functools
 import re
 from collections import deque
-from collections.abc import Iterator
-from typing import NamedTuple
+from typing import TypeAlias
 
 #: Letters that tell one word from another, so that a new ending does not make a new word.
 STEM = 5
@@ -45,24 +44,19 @@ _WORD = re.compile(
     rf"|(?P<letters>(?:[^\W\d_{_SYLLABLE}]|[{_VOWEL_SIGN}]){{1,20}})"
     rf"|(?! \w)(?P<marks>[\W_]{{1,12}})"
 )
+# The same for ASCII, where it is several times as quick.
+_ASCII_WORD = re.compile(
+    r" ?(?:(?P<letters>[A-Za-z]{1,20})|(?P<number>[0-9]{1,16}))|(?! \w)(?P<marks>[\W_]{1,12})"
+)
 _MARKUP = re.compile(r'[=;{}_<\\|\[]|":|\n  |\n\t| --$')
 _PADDING = re.compile(r"(.)(?=\1)", re.DOTALL)
 
-
-class Word(NamedTuple):
-    """A word, a number, one Chinese, Japanese or Korean character, or a run of punctuation.
-
-    Attributes:
-        spelling: What it adds to a phrase: in lower case, unpadded, and `#` for any counter.
-        term: What must not have come before for it to be a new word. Empty if it never is.
-        in_markup: Whether it stands in code, a formula or a table, which repeat by nature.
-        end: Its end in the text.
-    """
-
-    spelling: str
-    term: str
-    in_markup: bool
-    end: int
+#: A word, a number, one Chinese, Japanese or Korean character, or a run of punctuation:
+#: - its spelling, which is what it adds to a phrase: in lower case, unpadded, `#` for any counter;
+#: - its term, which must not have come before for it to be a new word, and is empty if it never is;
+#: - whether it stands in markup: code, a formula or a table, which repeat by nature;
+#: - its end in the text.
+Word: TypeAlias = tuple[str, str, bool, int]
 
 
 class Words:
@@ -78,16 +72,23 @@ class Words:
         self._markup_until = 0
         self._counters = Counters()
 
-    def read(self, text: str) -> Iterator[Word]:
-        """Yield each word that `text` completes."""
+    def read(self, text: str) -> list[Word]:
+        """The words that `text` completes."""
         text, offset = self._unfinished + text, self._position
-        *complete, last = _WORD.finditer(text)
+        *complete, last = (_ASCII_WORD if text.isascii() else _WORD).finditer(text)
         self._unfinished = text[last.start() :]
         self._position += last.start()
+        words = []
         for found in complete:
-            end = offset + found.end()
-            kind = found.lastgroup
-            spelling, term = self._spell(kind, found.group(), end)
+            end, kind = offset + found.end(), found.lastgroup or ""
+            if kind == "letters":
+                self._digits = self._counters.bare = 0
+                spelling = self._latest_letters = found[kind].lower()
+                term = spelling[:STEM]
+                if len(spelling) > STEM and not spelling.strip(spelling[0]):
+                    spelling, term = spelling[0], ""  # Letters pad too, in base64 and in ASCII art.
+            else:
+                spelling, term = self._spell(kind, found[kind], end)
             if kind != "marks" or "\n" in spelling:
                 self._divider_from = end + _DIVIDER
             elif end > self._divider_from:
@@ -95,9 +96,11 @@ class Words:
             # Padding that goes on from the last word is no word of its own.
             if term or spelling != self._previous[-1:] or spelling == "#":
                 self._previous = spelling
-                yield Word(spelling, term, end < self._markup_until, end)
+                words.append((spelling, term, end < self._markup_until, end))
+        return words
 
-    def _spell(self, kind: str | None, text: str, end: int) -> tuple[str, str]:
+    def _spell(self, kind: str, text: str, end: int) -> tuple[str, str]:
+        """The spelling and the term of anything but letters."""
         if kind == "number":
             return self._spell_number(text, end)
         self._digits = 0
@@ -107,13 +110,8 @@ class Words:
                 self._markup_until = end + MARKUP_REACH
             return spelling, ""
         self._counters.bare = 0
-        if kind == "syllable":
-            # One says as much as several letters, and it takes two of them to make a word.
-            return text * 2, self._previous[-1:] + text
-        text = self._latest_letters = text.lower()
-        if len(text) > STEM and not text.strip(text[0]):
-            return text[0], ""  # Letters pad too, in base64 and in ASCII art.
-        return text, text[:STEM]
+        # A syllable says as much as several letters, and it takes two of them to make a word.
+        return text * 2, self._previous[-1:] + text
 
     def _spell_number(self, text: str, end: int) -> tuple[str, str]:
         self._digits += len(text)
