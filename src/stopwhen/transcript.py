@@ -47,6 +47,13 @@ class _Entry:
     hidden: bool = False
 
 
+class _Run(NamedTuple):
+    """Entries of whole tokens that follow one another, and all their ids."""
+
+    entries: list[_Entry]
+    ids: list[int]
+
+
 class Transcript:
     """Everything that a choice has written and kept. Offsets count its characters, markup included.
 
@@ -63,6 +70,8 @@ class Transcript:
         self._text = io.StringIO(newline="")
         self._entries: list[_Entry] = []
         self._taken = 0
+        self._runs: list[_Run] = []  # `spans` keeps them, so that it goes over no entry twice.
+        self._in_runs = 0
         self._space: int | None = None  # The offset of a space that `drop_cut_token` has left.
 
     @property
@@ -107,10 +116,15 @@ class Transcript:
         """Forget what follows `offset`. A token that spans it is kept, for its first part."""
         self.length = self._text.seek(offset)
         self._text.truncate()
-        entries = self._entries
+        entries, runs = self._entries, self._runs
+        while runs and ((last := runs[-1].entries[-1]).start >= offset or last.end > offset):
+            del runs[-1].entries[-1], runs[-1].ids[-len(last.ids) :]
+            if not runs[-1].entries:
+                runs.pop()
         while entries and entries[-1].start >= offset:
             entries.pop()
         self._taken = min(self._taken, len(entries))
+        self._in_runs = min(self._in_runs, len(entries))
         if entries and (last := entries[-1]).end > offset:
             if len(last.logprobs) == 1 and len(last.logprobs[0].token) == last.end - last.start:
                 kept = last.logprobs[0].token[: offset - last.start]
@@ -175,20 +189,22 @@ class Transcript:
 
     def spans(self) -> list[TokenSpan]:
         """Each unbroken run of whole tokens, from which a model can go on exactly where it was."""
-        runs: list[list[_Entry]] = []
-        for entry in self._entries:
+        runs, spans = self._runs, []
+        for entry in self._entries[self._in_runs :]:
             if entry.ids and entry.whole:
-                if not runs or runs[-1][-1].end != entry.start:
-                    runs.append([])
-                runs[-1].append(entry)
-        for run in runs:
-            while run and run[-1].start == run[-1].end:  # The rest of its character is gone.
-                run.pop()
-        return [
-            TokenSpan(run[0].start, run[-1].end, [token for entry in run for token in entry.ids])
-            for run in runs
-            if run
-        ]
+                if not runs or runs[-1].entries[-1].end != entry.start:
+                    runs.append(_Run([], []))
+                runs[-1].entries.append(entry)
+                runs[-1].ids.extend(entry.ids)
+        self._in_runs = len(self._entries)
+        for entries, ids in runs:
+            count = len(ids)
+            for last in reversed(entries):
+                if last.start < last.end:
+                    spans.append(TokenSpan(entries[0].start, last.end, ids[:count]))
+                    break
+                count -= len(last.ids)  # The rest of its character is gone.
+        return spans
 
 
 def _with_space(logprob: Logprob) -> Logprob:

@@ -68,7 +68,7 @@ class Driver:
             await self._run(arrived)
         except StopwhenError as error:
             if self._screen:  # A server's message, or a function's, may quote the reply.
-                error.message = self._screen.cut(error.message)
+                error.message = await asyncio.to_thread(self._screen.cut, error.message)
             raise
 
     async def _run(self, arrived: float) -> None:
@@ -81,7 +81,7 @@ class Driver:
                 await asyncio.wait_for(self._carry_out(self.machine.cut_short()), _GRACE)
             if self._prompt_info is None:
                 self._prompt_info = PromptInfo(await self._engine.count_prompt(self._request()))
-        shift, chunk = self._echo(), self.machine.last_chunk()
+        shift, chunk = await self._echo(), self.machine.last_chunk()
         if (match := chunk.stopped_by) and shift:
             chunk.stopped_by = replace(match, start=match.start + shift, end=match.end + shift)
         chunk.actions = [
@@ -104,6 +104,9 @@ class Driver:
     async def _continue(self) -> None:
         """Make one request to the engine, and read it until a command ends it."""
         machine, request, resampler = self.machine, self._request(), None
+        if machine.editor.inserted and not self._engine.embedded:
+            terms = request.prefix, machine.editor.inserted, self._plan.markers
+            request = replace(request, prefix=await asyncio.to_thread(disarmed, *terms))
         if request.ruled_out and not self._engine.embedded:
             resampler = Resampler(self._engine, request, scores=self._gives_alternatives)
             request = await resampler.request()
@@ -127,7 +130,7 @@ class Driver:
                 self._hidden_thought += extras.reasoning_tokens
                 self._extras.append(extras.without_text() if self._plan.always else extras)
             if step.prompt_info or self._echoed is None:
-                self._note_prompt(step)
+                await self._note_prompt(step)
             if resampler:
                 step = await resampler.review(step)
                 self._gives_alternatives = resampler.scores
@@ -191,14 +194,11 @@ class Driver:
             params.pop("stop_token_ids", None)  # Like any stop, they are for the answer.
         if self._requests:  # What is asked of the cache is only what this choice has put there.
             params.pop("cache_prompt", None)
-        prefix = transcript.text
-        if not self._engine.embedded:
-            prefix = disarmed(prefix, machine.editor.inserted, plan.markers)
         starts = (self._constraint.start, machine.answer_start, transcript.length)
         return Request(
             plan.prompt,
             params,
-            prefix=prefix,
+            prefix=transcript.text,
             generated=transcript.spans(),
             grammar=self._constraint.grammar,
             grammar_from=next(start for start in starts if start is not None),
@@ -210,18 +210,18 @@ class Driver:
             lease=self._lease,
         )
 
-    def _note_prompt(self, step: Step) -> None:
+    async def _note_prompt(self, step: Step) -> None:
         if step.prompt_info and (self._requests == 1 or not self._prompt_info):
             self._prompt_info = step.prompt_info
-        self._echo()
+        await self._echo()
 
-    def _echo(self) -> int:
+    async def _echo(self) -> int:
         """Send the prompt back, once, if that was asked for, and return its length."""
         if self._echoed is None:
             prompt, info = self._plan.prompt, self._prompt_info or PromptInfo(0)
             text = prompt if isinstance(prompt, str) else info.text or ""
             logprobs = info.logprobs
-            if self._screen and (shown := self._screen.cut(text)) != text:
+            if self._screen and (shown := await asyncio.to_thread(self._screen.cut, text)) != text:
                 ends = accumulate(len(each.bytes) for each in logprobs)
                 text, logprobs = shown, logprobs[: bisect(list(ends), len(shown.encode()))]
             self._echoed = len(text)
