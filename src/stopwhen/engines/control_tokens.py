@@ -25,11 +25,11 @@ def disarmed(text: str, stretches: Iterable[tuple[int, int]], markers: Iterable[
     """
     tags = {tag for marker in markers for tag in _TAG.findall(marker)}
     pattern = re.compile("|".join([_LOOK, *map(re.escape, sorted(tags))]))
+    parts, done = [], 0
     for start, end in stretches:
         # One may begin in the model's text, and end in the stretch.
-        found = pattern.finditer(text, max(0, start - _LONGEST), end + _LONGEST)
-        characters = list(text[max(0, start - _LONGEST) : end])
-        for tag in (tag for tag in found if tag.start() < end and start < tag.end()):
-            characters[tag.start() - end] = _LOOKALIKES[tag[0][0]]
-        text = text[: end - len(characters)] + "".join(characters) + text[end:]
-    return text
+        for tag in pattern.finditer(text, max(done, start - _LONGEST), end + _LONGEST):
+            if tag.start() < end and start < tag.end():
+                parts += text[done : tag.start()], _LOOKALIKES[tag[0][0]]
+                done = tag.start() + 1
+    return "".join(parts) + text[done:]

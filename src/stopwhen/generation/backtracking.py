@@ -18,6 +18,9 @@ _FIRM = 100.0
 #: and not at the `{"` or the `- ` that any line would begin with. Further failures there add up.
 _GENTLE = 2.0
 
+#: Characters that a path may grow to as the reply goes back. A model seldom writes as many again.
+_REMEMBERED = 4_096
+
 _WORD_END = re.compile(r"(?<=\w)\W")
 
 
@@ -27,7 +30,7 @@ class Backtracker:
     def __init__(self, reader: Reader, transcript: Transcript) -> None:
         self._reader = reader
         self._transcript = transcript
-        self._paths: list[tuple[int, RuledOut]] = []  # Each with the offset that it begins at.
+        self._paths: list[tuple[int, RuledOut]] = []  # By the offset that each begins at.
         self._failures: Counter[int] = Counter()
 
     def rule_out_hit(self) -> int | None:
@@ -52,16 +55,19 @@ class Backtracker:
             path = path._replace(penalty=_GENTLE * 2**repeats)
         elif _WORD_END.match(text, start + len(lead)):
             path = path._replace(word_end=path.free)
+        self.go_back(start)
         self._paths.append((start, path))
         return start
 
     def go_back(self, offset: int) -> None:
         """Before a truncation: keep later paths ruled out, for a reply that gets there again."""
+        paths, later = self._paths, list[tuple[int, RuledOut]]()
         text = self._transcript.text
-        self._paths = [
-            (min(start, offset), path.shifted(text[offset:start].encode() + path.text))
-            for start, path in self._paths
-        ]
+        while paths and paths[-1][0] > offset:
+            start, path = paths.pop()
+            if start - offset + len(path.text) <= _REMEMBERED:
+                later.append((offset, path.shifted(text[offset:start].encode() + path.text)))
+        paths += reversed(later)
 
     def ruled_out(self) -> list[RuledOut]:
         """What is left of each path that the transcript ends on."""

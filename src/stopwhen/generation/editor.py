@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Generator, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
@@ -110,22 +111,22 @@ class Editor:
     def _truncate(self, offset: int) -> None:
         """Discard text, and the inserts in it."""
         self._transcript.truncate(offset)
-        self.inserted = [
-            (start, min(end, offset)) for start, end in self.inserted if start < offset
-        ]
+        inserted = self.inserted
+        del inserted[bisect_left(inserted, (offset,)) :]
+        if inserted and inserted[-1][1] > offset:
+            inserted[-1] = inserted[-1][0], offset
         self._end_actions_at(offset)
 
     def _end_actions_at(self, offset: int) -> None:
         """Forget the inserts after an offset. A retry that was there is now at the end."""
-        kept = []
-        for start, action in self._actions:
-            if start + action.end - action.start > offset:
-                if action.action != "retry" and start >= offset:
-                    continue
+        actions = self._actions
+        first = bisect_right(actions, offset, key=lambda each: each[0] + _length(each[1]))
+        actions[first:], later = [], actions[first:]
+        for start, action in later:
+            if action.action == "retry" or start < offset:
                 last = action.start + offset - start
-                action = replace(action, start=min(action.start, last), end=last)
-            kept.append((min(start, offset), action))
-        self._actions = kept
+                shortened = replace(action, start=min(action.start, last), end=last)
+                actions.append((min(start, offset), shortened))
 
     def _note(self, leaf: Resolved, action: str, text: str) -> None:
         reader = self._reader
@@ -149,6 +150,10 @@ class Editor:
                 for token, piece in tokens
             ]
         self._transcript.append(spelling.text, [token for token, _ in spelling.tokens], logprobs)
+
+
+def _length(action: Action) -> int:
+    return action.end - action.start
 
 
 def _query(insert: Insertion, match: StoppedBy, answer: Callable[[str], object]) -> Query:

@@ -41,6 +41,9 @@ class _Spelling(dict[str, tuple[str, bool]]):
     def __init__(self, manner: Manner) -> None:
         self.manner = manner
 
+    def __copy__(self) -> _Spelling:
+        return self  # It is a cache, which a snapshot of a search shares.
+
     def __missing__(self, character: str) -> tuple[str, bool]:
         form = character if self.manner == "bad_words" else character.casefold()
         if self.manner == "phrases":

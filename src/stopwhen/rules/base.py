@@ -297,7 +297,8 @@ class TokenRule(Leaf, ABC):
         """Fresh state for one search.
 
         It is called with each token's id, or with its text where there are no ids. It returns how
-        many of the last tokens make up the match, or 0 for none.
+        many of the last tokens make up the match, or 0 for none. It is a method of its state, so
+        that a snapshot can copy that.
         """
 
 

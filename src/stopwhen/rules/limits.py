@@ -48,6 +48,9 @@ DEFAULT_TIMES = 128
 #: Characters in one inserted text.
 MAX_INSERT_LENGTH = 65_536
 
+#: Characters inserted into one reply. Past it, a rule that inserts has run out of `times`.
+MAX_INSERTED_LENGTH = 1_048_576
+
 #: Phrases in one `ban`, or in `banned_strings` or `bad_words`.
 MAX_PHRASES = 20_000
 

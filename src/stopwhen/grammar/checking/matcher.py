@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from copy import copy
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from stopwhen.grammar.checking.branches import Branch, Place, place_of
@@ -43,6 +44,10 @@ class _Value:
     key: str = ""
     seen: set[str] = field(default_factory=set)
 
+    def __copy__(self) -> _Value:
+        """Only these two are changed in place. A member that has closed never is."""
+        return replace(self, members=copy(self.members), seen=self.seen.copy())
+
     def fault(self, end: int) -> _Fault:
         return _Fault(self.start if self.doubt is None else self.doubt, end)
 
@@ -75,6 +80,14 @@ class SchemaMatcher:
         self._scalar: _Value | None = None
         self._spelling: list[str] = []
         self._released = 0
+
+    def __copy__(self) -> SchemaMatcher:
+        """A copy shares the checker, with what that knows and what it has spent."""
+        twin = object.__new__(SchemaMatcher)
+        vars(twin).update(vars(self))
+        twin._open, twin._scalar = [copy(each) for each in self._open], copy(self._scalar)
+        twin._spelling = self._spelling.copy()
+        return twin
 
     def feed(self, text: str, /) -> Match | None:
         self._checker.earn(len(text))

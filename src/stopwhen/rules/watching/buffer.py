@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import io
+from bisect import bisect_left
+from copy import copy
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -76,7 +78,7 @@ class Buffer:
         self.previous = self.length = 0
         self.latest = ""
         self.protecting = False
-        self.inserted: list[tuple[int, int]] = []
+        self.inserted: tuple[tuple[int, int], ...] = ()
         self.closed: Ending | None = None
         self.base = 0
         self.token_ends: list[int] = []
@@ -98,7 +100,16 @@ class Buffer:
             return False
         if end <= (self.protected if leaf.action == "stop" else self.forced):
             return True
-        return any(start < end <= stop for start, stop in self.inserted)
+        before = bisect_left(self.inserted, (end,))
+        return before > 0 and end <= self.inserted[before - 1][1]
+
+    def past_inserts(self, position: int) -> int:
+        """The first position, from this one on, at which no inserted text begins or goes on."""
+        for start, end in self.inserted[max(0, bisect_left(self.inserted, (position,)) - 1) :]:
+            if start > position:
+                break
+            position = max(position, end)
+        return position
 
     def withholds(self, leaf: Resolved) -> bool:
         """Whether the beginning of a match is dropped, where the part has ended in one.
@@ -106,6 +117,20 @@ class Buffer:
         Otherwise `max_tokens` would show all but the last token of what the operator hides.
         """
         return self.closed == "cut" and leaf.is_operators and not isinstance(leaf.rule, Loop)
+
+    @property
+    def tokens(self) -> tuple[int, int, int]:
+        """The lengths of its lists of tokens, for `detached`."""
+        return len(self.token_ends), len(self.token_ids), len(self.logprobs)
+
+    def detached(self, tokens: tuple[int, int, int]) -> Buffer:
+        """From a shallow copy, a buffer without what the original has been given since."""
+        own, (ends, ids, logprobs) = copy(self), tokens
+        own.io = io.StringIO(newline="")
+        own.io.write(self.io.getvalue()[: self.total])
+        own.token_ends, own.token_ids = self.token_ends[:ends], self.token_ids[:ids]
+        own.logprobs = self.logprobs[:logprobs]
+        return own
 
     def reveal(self) -> None:
         """Let trackers read another stride of what has arrived."""

@@ -48,14 +48,15 @@ def _is_pending(verdict: object) -> TypeGuard[Awaitable[object]]:
     return not isinstance(verdict, bool) and inspect.isawaitable(verdict)
 
 
-async def _let_others_run() -> bool:
-    import asyncio
+class _Pause(Query):
+    async def run_async(self) -> None:
+        import asyncio
 
-    return await asyncio.sleep(0, True)
+        await asyncio.sleep(0)
 
 
-#: Gives the event loop a turn in the middle of long work.
-PAUSE = Query(_let_others_run, lambda: False, lambda _: None)
+#: Gives the event loop, if there is one, a turn in the middle of long work.
+PAUSE = _Pause(lambda: True, lambda: False, lambda _: None)
 
 #: Asks for nothing, where the next thing to do is to ask for more.
 READ_ON = Query(lambda: True, lambda: False, lambda _: None)

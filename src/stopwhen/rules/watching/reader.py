@@ -7,25 +7,25 @@ import time
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from copy import copy
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import partial
-from itertools import pairwise
 from typing import get_args
 
 from stopwhen.formats import THINK, Kind, Part, Piece, place_after
 from stopwhen.rules.base import ActionName, Rule
-from stopwhen.rules.limits import MAX_ACTIONS
+from stopwhen.rules.limits import MAX_ACTIONS, MAX_INSERTED_LENGTH
 from stopwhen.rules.matcher import FinishReason
 from stopwhen.rules.options import Resolved, acts
 from stopwhen.rules.require import Require
 from stopwhen.rules.stopped_by import StoppedBy
 from stopwhen.rules.watching.buffer import STRIDE, Budget, Buffer, Ending
 from stopwhen.rules.watching.queries import PAUSE, READ_ON, Query
+from stopwhen.rules.watching.snapshots import Snapshot, fork, thinned
 from stopwhen.rules.watching.trackers import CheckTracker, Hit, Question, Task
 from stopwhen.rules.watching.tree import compile_rule
 
-#: Going back lets other requests run after this many pieces, about a millisecond's reading.
-_PIECES_AT_ONCE = 64
+#: Characters and pieces between two snapshots. Going back also lets other requests run this often.
+_SNAPSHOT_INTERVAL = 128
 
 #: The part that each kind of piece belongs to, or leads into.
 _PARTS: dict[Kind, Part] = {
@@ -45,7 +45,6 @@ class _Input:
 
     Attributes:
         inserted: Whether the text was written on the model's behalf.
-        writer: The rule that wrote it, if one did, and the position at which it reads on.
     """
 
     text: str = ""
@@ -54,8 +53,7 @@ class _Input:
     part: Part | None = None
     ending: Ending = "end"
     inserted: bool = False
-    writer: tuple[int, int] | None = None
-    affirmed: set[tuple[int, int]] = field(default_factory=set)
+    affirmed: frozenset[tuple[int, int]] = frozenset()
 
 
 class Reader:
@@ -108,27 +106,30 @@ class Reader:
         self._guarded = operators is not None
         # Markup ahead of the start shows that the reply is split, and has left the prompt behind.
         place = place_after(prompt, THINK) if offset <= len(start) else "opening"
-        self._first = (part, start, place, min_tokens)
         self._prompt = prompt
         self._returned_start = returned_start
         self._began = time.monotonic()
         self.unsent = dict.fromkeys(get_args(Part), "")
-        # Matchers cannot unread, so going back means reading again what is kept.
+        # Matchers cannot unread, so going back means reading again from a snapshot. Only the first
+        # is taken before the reply has acted, which most never do.
         self._inputs = [_Input()] if acts(rule, operators) else None
-        self._replaying: set[tuple[int, int]] | None = None
+        self._snapshots: list[Snapshot] = []
+        self._read = 0  # Characters and pieces.
+        self._snapshot_due = math.inf
+        self._replaying: frozenset[tuple[int, int]] | None = None
         self._taken: Counter[int] = Counter()  # The actions of each account.
+        self._inserted = 0  # Characters, kept or not.
         self._resumes: dict[int, float] = {}
+        self._writes: dict[int, tuple[int, int]] = {}  # What each input has set in `_resumes`.
         self.can_act = True
         self.dropped: tuple[int, int] | None = None
         self.source: object = None
-        self._reset()
-
-    def _reset(self) -> None:
-        part, start, place, self._tokens_to_protect = self._first
         self.hit: Hit | None = None
         self.stopped_by: StoppedBy | None = None
+        self._tokens_to_protect = min_tokens
         self._returned = dict.fromkeys(get_args(Part), 0)
         self._open(Buffer(part, start, Budget(), place))
+        self._first = (part, start, place, min_tokens)
         self._tracker = self._factory(Task(self._buffer, self._resumes))
 
     def _open(self, buffer: Buffer) -> None:
@@ -179,9 +180,8 @@ class Reader:
         buffer = self._buffer
         taken = self._released - len(self.unsent[self.part])
         position = max(buffer.total - (self.text_end - offset), taken, buffer.forced)
-        for start, end in buffer.inserted:
-            position = end if start <= position < end else position
-        return max(self.offset_of(min(position, buffer.total)), self._text_start)
+        position = min(buffer.past_inserts(position), buffer.total)
+        return max(self.offset_of(position), self._text_start)
 
     def released_after(self, offset: int) -> int:
         """How many of the last characters in `unsent` come after an offset in the transcript."""
@@ -251,25 +251,21 @@ class Reader:
         """
         hit = self.hit
         assert hit and self._inputs
-        inputs = _shortened(self._inputs, self.text_end - offset)
+        whole, rest = _kept(self._inputs, self.text_end - offset)
+        writes = {index: write for index, write in self._writes.items() if index < whole}
         resting = {number: at for number, at in self._resumes.items() if at == math.inf}
         if hit.leaf.writes and hit.writer is not None:
             resting[hit.writer] = math.inf  # Until `insert`.
-        fresh = copy(self)
-        fresh._inputs = None
-        fresh._resumes = dict(each.writer for each in inputs if each.writer) | resting
-        fresh._reset()
-        for number, (previous, each) in enumerate(pairwise(inputs), 1):
-            if each.part:
-                fresh.close(each.ending)
-                fresh._replay(previous)
-                fresh._begin(each.part)
-            else:
-                fresh._push(each)
-                fresh._replay(each)
-            if number % _PIECES_AT_ONCE == 0:
-                yield PAUSE
-        fresh._inputs, fresh._released = inputs, min(self._released, fresh._buffer.total)
+        fresh, resumes = copy(self), dict(writes.values()) | resting
+        fresh.hit, fresh._writes, fresh._resumes = None, writes, resumes
+        fresh._snapshots = [each for each in self._snapshots if each.serves(whole, resumes)]
+        if fresh._snapshots:
+            fresh._restore(fresh._snapshots[-1])
+        else:
+            yield from fresh._restart(self._buffer.base + hit.settled)
+        assert fresh._inputs
+        yield from fresh._replay([*self._inputs[len(fresh._inputs) : whole], *rest])
+        fresh._released = min(self._released, fresh._buffer.total)
         if recalled := self._released - fresh._released:
             self.unsent[self.part] = self.unsent[self.part][:-recalled]
         fresh.offset = fresh.text_end = offset
@@ -284,16 +280,14 @@ class Reader:
         Args:
             writer: That of the hit that it is for.
         """
-        buffer, piece = self._buffer, _Input(text, inserted=True)
         if self.part == "answer" and self.answer_start is None and text:
             self.answer_start = self.offset
         self.text_end = self.offset = self.offset + len(text)
-        if writer is not None:
-            piece.writer = writer, buffer.base + buffer.total + len(text)
-            self._resumes[writer] = piece.writer[1]
-        self._push(piece)
-        if self._inputs:
-            self._inputs[-1] = piece
+        self._inserted += len(text)
+        self._push(_Input(text, inserted=True))
+        if writer is not None and self._inputs:
+            self._resumes[writer] = position = self._buffer.base + self._buffer.total
+            self._writes[len(self._inputs) - 1] = writer, position
         yield from iter(self.advance, None)
         self._collect()
 
@@ -301,6 +295,12 @@ class Reader:
         self, text: str, token_ids: Sequence[int] | None, logprobs: Sequence[float] | None
     ) -> None:
         """Add text to the present part. It is one token, unless `token_ids` says otherwise."""
+        if self._inputs:
+            if self._read >= self._snapshot_due and not self.hit:
+                self._take_snapshot()
+            self._read += len(text) + 1
+            ids = None if token_ids is None else tuple(token_ids)
+            self._inputs.append(_Input(text, ids, tuple(logprobs or ())))
         buffer = self._buffer
         size = buffer.io.write(text)
         total = buffer.total + size
@@ -322,9 +322,6 @@ class Reader:
             self._tokens_to_protect = max(0, self._tokens_to_protect - tokens)
             if buffer.protecting:
                 buffer.protected = total
-        if self._inputs:
-            ids = None if token_ids is None else tuple(token_ids)
-            self._inputs.append(_Input(text, ids, tuple(logprobs or ())))
 
     def close(self, ending: Ending = "end") -> None:
         """Mark the end of the present part."""
@@ -337,10 +334,10 @@ class Reader:
         while (found := self._tracker.advance()) is None:
             if buffer.length < buffer.total:
                 buffer.reveal()
-            elif self.closed and not buffer.closed:
-                buffer.closed = self.closed
-            else:
+                return PAUSE
+            if not self.closed or buffer.closed:
                 return None
+            buffer.closed = self.closed
         if isinstance(found, Question):
             return self._query(found.asker)
         leaf = found.leaf
@@ -373,11 +370,16 @@ class Reader:
         return buffer.read(0 if whole or self._returned_start else buffer.forced, buffer.total)
 
     def _push(self, piece: _Input) -> None:
-        if piece.inserted:
-            self._buffer.inserted.append((self._buffer.total, self._buffer.total + len(piece.text)))
         self.push(piece.text, piece.token_ids, piece.logprobs)
+        buffer = self._buffer
+        if piece.inserted:
+            buffer.inserted += ((buffer.total - len(piece.text), buffer.total),)
+        if self._inputs:
+            self._inputs[-1] = piece
 
     def _is_spent(self, leaf: Resolved) -> bool:
+        if leaf.writes and self._inserted >= MAX_INSERTED_LENGTH:
+            return True
         return self._taken[leaf.account] >= leaf.allowance or self._taken.total() >= MAX_ACTIONS
 
     def _action_for(self, leaf: Resolved) -> ActionName:
@@ -423,15 +425,70 @@ class Reader:
 
         def answer(verdict: bool) -> None:
             if verdict and self._inputs:  # It may have advanced `&`, `.then` or a count.
-                self._inputs[-1].affirmed.add(check.subject)
+                self._inputs[-1].affirmed |= {check.subject}
+                if check.subject[1] <= self._buffer.forced:  # The start is read again by itself.
+                    self._inputs[0].affirmed |= {check.subject}
             check.answer(verdict)
 
         return Query(partial(check.test, output), partial(check.rule.may_block, output), answer)
 
-    def _replay(self, given: _Input) -> None:
+    # Going back.
+
+    def _take_snapshot(self) -> None:
+        assert self._inputs
+        buffer, resumes = copy(self._buffer), self._resumes.copy()
+        tracker = fork(self._tracker, {id(self._buffer): buffer, id(self._resumes): resumes})
+        snapshot = Snapshot(
+            *(len(self._inputs), self._read, buffer, buffer.tokens, tracker, resumes),
+            *(self._returned.copy(), self._tokens_to_protect, self.stopped_by),
+        )
+        self._snapshots = thinned([*self._snapshots, snapshot])
+        self._snapshot_due = self._read + _SNAPSHOT_INTERVAL
+
+    def _restore(self, snapshot: Snapshot) -> None:
+        assert self._inputs
+        self._inputs, self._read = self._inputs[: snapshot.inputs], snapshot.read
+        self._snapshot_due = snapshot.read + _SNAPSHOT_INTERVAL
+        self._returned, self.stopped_by = dict(snapshot.returned), snapshot.stopped_by
+        self._tokens_to_protect = snapshot.tokens_to_protect
+        self._open(buffer := snapshot.buffer.detached(snapshot.tokens))
+        copies = {id(snapshot.buffer): buffer, id(snapshot.resumes): self._resumes}
+        self._tracker = fork(snapshot.tracker, copies)
+
+    def _restart(self, judged: int) -> Iterator[Query]:
+        """Begin again, past the forced start if functions have `judged` the text beyond it."""
+        assert self._inputs
+        part, start, place, self._tokens_to_protect = self._first
+        self._inputs, self._read, self._snapshot_due = self._inputs[:1], 0, 0
+        self._returned, self.stopped_by = dict.fromkeys(get_args(Part), 0), None
+        self._open(Buffer(part, start, self._buffer.budget, place))
+        self._tracker = self._factory(Task(self._buffer, self._resumes))
+        if 0 < len(start) < judged:
+            self._buffer.budget.regex_work.arrive(len(start))
+            yield from self._read_again(self._inputs[0])
+
+    def _replay(self, inputs: Sequence[_Input]) -> Iterator[Query]:
+        for each in inputs:
+            assert self._inputs
+            if self._read >= self._snapshot_due:
+                yield PAUSE
+            if each.part:
+                self.close(each.ending)
+                yield from self._read_again(self._inputs[-1])
+                self._begin(each.part)
+                self._inputs[-1] = each
+            else:
+                self._push(each)
+                yield from self._read_again(each)
+
+    def _read_again(self, given: _Input) -> Iterator[Query]:
+        """Read on, with the verdicts that functions gave the first time."""
         self._replaying = given.affirmed
         while query := self.advance():
-            query.run()
+            if query is PAUSE:
+                yield query
+            else:
+                query.run()
         self._replaying = None
 
     def _report(self, hit: Hit) -> StoppedBy:
@@ -451,14 +508,15 @@ class Reader:
         )
 
 
-def _shortened(inputs: list[_Input], characters: int) -> list[_Input]:
-    kept = inputs.copy()
-    while characters > 0:
-        last = kept.pop()
-        characters -= len(last.text)
-        if characters < 0:  # What is left of a token that the cut splits is no longer a token.
-            kept.append(_Input(last.text[:-characters], affirmed=last.affirmed))
+def _kept(inputs: list[_Input], discarded: int) -> tuple[int, list[_Input]]:
+    """How many inputs stay whole without their last characters, and what stays of the next."""
+    whole = len(inputs)
+    while discarded > 0:
+        whole -= 1
+        discarded -= len(inputs[whole].text)
+    if discarded < 0:  # What is left of a token that the cut splits is no longer a token.
+        return whole, [_Input(inputs[whole].text[:-discarded], affirmed=inputs[whole].affirmed)]
     # Tokens with no text of their own began the first character that was dropped.
-    while len(kept) > 1 and not (kept[-1].text or kept[-1].part or kept[-1].inserted):
-        kept.pop()
-    return kept
+    while whole > 1 and not ((last := inputs[whole - 1]).text or last.part or last.inserted):
+        whole -= 1
+    return whole, []

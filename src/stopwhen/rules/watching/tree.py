@@ -191,6 +191,7 @@ class WriterTracker:
         self._number = number
         self._task = task
         self._tracker: Tracker | None = None
+        self._resumed: float = 0  # What `_tracker` was started for.
 
     def enter(self, buffer: Buffer) -> None:
         self._task = self._task.on(buffer)
@@ -199,11 +200,13 @@ class WriterTracker:
 
     def advance(self) -> Hit | Question | None:
         buffer = self._task.buffer
-        position = self._task.resumes.get(self._number, 0) - buffer.base
+        resumes = self._task.resumes.get(self._number, 0)
+        position = resumes - buffer.base
         if position > buffer.length:
             self.held, self._tracker = 0, None
             return None
-        if not self._tracker:
+        if not self._tracker or resumes != self._resumed:
+            self._resumed = resumes
             self._tracker = self._factory(self._task._replace(position=max(0, int(position))))
         found = self._tracker.advance()
         self.held = self._tracker.held
