@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Sized
 from dataclasses import dataclass
+from types import ModuleType
 from typing import Annotated, Any
 
-from pydantic import AfterValidator, BeforeValidator, Field, StrictBool
+from pydantic import BeforeValidator, Field, StrictBool, ValidatorFunctionWrapHandler, WrapValidator
 
 from stopwhen.params import limits
 
@@ -32,17 +33,20 @@ Flag = StrictBool
 OneOrMany = BeforeValidator(_listed)
 
 
-def within(limit: str) -> AfterValidator:
-    """Cap a number, or the length of a collection, at the constant of that name in `limits`."""
-    most: int = getattr(limits, limit)
+def within(limit: str, source: ModuleType = limits) -> WrapValidator:
+    """Cap a number, or the length of a collection, at the constant of that name in `source`."""
+    most: int = getattr(source, limit)
 
-    def check(value: Any) -> Any:
+    def check(value: Any, validate: ValidatorFunctionWrapHandler) -> Any:
+        # A collection is measured first, since pydantic would keep the GIL for all its items.
+        if not (isinstance(value, list | dict) and len(value) > most):
+            value = validate(value)
         size = len(value) if isinstance(value, Sized) else value
         if size > most:
             raise ValueError(f"{size} is more than the limit of {most} ({limit})")
         return value
 
-    return AfterValidator(check)
+    return WrapValidator(check)
 
 
 @dataclass(frozen=True)

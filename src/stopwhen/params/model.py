@@ -24,9 +24,12 @@ from stopwhen.params.kinds import (
     Tunes,
     within,
 )
+from stopwhen.rules import limits as rule_limits
 
 _documented = with_config(ConfigDict(use_attribute_docstrings=True))
 _closed = with_config(ConfigDict(extra="forbid", allow_inf_nan=False))
+
+Phrases = Annotated[Sequence[str], OneOrMany, within("MAX_PHRASES", rule_limits), Neutral([])]
 
 
 @_closed
@@ -53,9 +56,9 @@ class Stopping(TypedDict, total=False):
     """Patterns that end the reply, and stay in it."""
     stop_token_ids: Annotated[Sequence[Count], within("MAX_TOKEN_ENTRIES"), Neutral([])]
     """Tokens that end the reply."""
-    banned_strings: Annotated[Sequence[str], OneOrMany, Neutral([])]
+    banned_strings: Phrases
     """Texts that the model goes back from, in any case, even inside a word."""
-    bad_words: Annotated[Sequence[str], OneOrMany, Neutral([])]
+    bad_words: Phrases
     """Whole words that the model goes back from, in the case that is given."""
     include_stop_str_in_output: Flag
     """Keep the text of `stop` or `stop_token_ids` that ended the reply."""
