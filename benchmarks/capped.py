@@ -30,7 +30,9 @@ def capped(*arguments: str) -> contextlib.AbstractContextManager[Server]:
 
 
 def quick_server(*flags: str) -> contextlib.AbstractContextManager[Server]:
-    return capped(str(quick_model()), "--parallel", str(SLOTS), "--context", str(CONTEXT), *flags)
+    """The model has one thread, which leaves a core of two for the server's loop and the clients."""
+    sizes = ("--parallel", str(SLOTS), "--context", str(CONTEXT), "--threads", "1")
+    return capped(str(quick_model()), *sizes, *flags)
 
 
 @contextlib.contextmanager

@@ -54,7 +54,7 @@ class _Job(Generic[Result]):
 
     def __init__(self) -> None:
         self.abandoned = threading.Event()
-        self.due = self._used = 0.0
+        self.due = self._used = self._total = 0.0
         self._results: list[Result] = []
         self._errors: list[BaseException] = []
 
@@ -80,7 +80,10 @@ class _Job(Generic[Result]):
         """Sleep so that all long jobs together contend for the GIL about as one would."""
         _long_jobs.add(self)
         used = min(time.thread_time() - self._used, _HEAD_START)
-        if self.abandoned.wait(used * (len(_long_jobs) - 1)):
+        self._total += used
+        # It does not give way to jobs that have had far more, so a brief one is soon done.
+        rivals = sum(other._total <= 2 * self._total for other in _long_jobs.copy()) - 1
+        if self.abandoned.wait(used * rivals):
             raise Abandoned
         self.due, self._used = time.monotonic() + _SLICE, time.thread_time()
 

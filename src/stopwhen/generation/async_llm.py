@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import asyncio
 import os
 import time
 from collections.abc import Mapping, Sequence
@@ -19,6 +18,7 @@ from stopwhen.generation.plan import Planner
 from stopwhen.generation.replies import Reply
 from stopwhen.generation.streams import AsyncStream
 from stopwhen.params import Params, parse_params
+from stopwhen.threads import in_thread
 
 Prompt: TypeAlias = str | Sequence[int]
 Messages: TypeAlias = str | Sequence[Mapping[str, Any]]
@@ -139,13 +139,13 @@ class AsyncLLM:
             if stream:
                 raise RequestError("takes one prompt, not a list of them", param="stream")
             # Parameters that no row could use are the call's fault, and are raised once.
-            batch = await self._batch(await asyncio.to_thread(Defaults, keywords, chat=chat))
+            batch = await self._batch(await in_thread(lambda: Defaults(keywords, chat=chat)))
             return await run_rows(batch, given, row_params)
         if row_params is not None:
             raise RequestError("takes a list of prompts, and this is one", param="row_params")
-        params = await asyncio.to_thread(parse_params, keywords, chat=chat)
+        params = await in_thread(lambda: parse_params(keywords, chat=chat))
         arrived = time.monotonic()
-        plan = await asyncio.to_thread(lambda: Planner(self._engine, params, chat=chat).plan(given))
+        plan = await in_thread(lambda: Planner(self._engine, params, chat=chat).plan(given))
         generation = await Generation.start(self._engine, [plan], arrived)
         if stream:
             return AsyncStream(generation)
@@ -155,4 +155,4 @@ class AsyncLLM:
         return reply
 
     async def _batch(self, defaults: Defaults) -> Batch:
-        return await asyncio.to_thread(Batch, self._engine, defaults)
+        return await in_thread(Batch, self._engine, defaults)

@@ -8,6 +8,7 @@ from functools import cached_property
 from numbers import Integral
 from typing import SupportsInt, TypeGuard
 
+from stopwhen.engines.memo import Memo
 from stopwhen.engines.protocol import Conversation, Engine, Prompt
 from stopwhen.engines.template import Rendered
 from stopwhen.errors import RequestError
@@ -60,6 +61,11 @@ class Plan:
     @cached_property
     def alternatives(self) -> int | None:
         return alternatives_wanted(self.params)
+
+    @cached_property
+    def memo(self) -> Memo:
+        """What the engine works out once for all the choices."""
+        return Memo()
 
     @property
     def renders(self) -> bool:
@@ -224,4 +230,5 @@ def _fit_start(plan: Plan) -> str:
 def _is_id_list(given: object) -> TypeGuard[Sequence[SupportsInt]]:
     if not isinstance(given, Sequence) or isinstance(given, bytes | bytearray) or not given:
         return False
-    return all(isinstance(each, Integral) and not isinstance(each, bool) for each in given)
+    kinds = {type(each) for each in given}
+    return all(issubclass(kind, Integral) and kind is not bool for kind in kinds)
