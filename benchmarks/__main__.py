@@ -12,6 +12,7 @@ USUAL = [
     "actions.savings",
     "grammars",
     "gateway",
+    "isolation",
     "soak",
     "tenfold",
     "files",

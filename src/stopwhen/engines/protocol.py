@@ -7,14 +7,15 @@ once for all engines.
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import AsyncIterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Hashable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal, TypeAlias
 
 from stopwhen.engines.detour import RuledOut
 from stopwhen.engines.extras import Extras, Json
 from stopwhen.engines.lease import Lease
+from stopwhen.engines.memo import Memo
 from stopwhen.engines.template import ChatTemplate, Rendered
 from stopwhen.errors import RequestError
 from stopwhen.formats import CallDelta
@@ -55,6 +56,8 @@ class Request:
         avoid: Continuations of `prefix` that turned out to be loops, to steer away from.
         ruled_out: Continuations of `prefix` that the model must leave, on an `embedded` engine.
         lease: Shared with the next request that will begin with the same tokens, if one may come.
+        memo: Shared by all the requests for one prompt, for the work that need be done only once.
+        owner: The same for all that one client's request has led to. Owners share slots fairly.
     """
 
     prompt: Prompt
@@ -69,6 +72,8 @@ class Request:
     avoid: Sequence[str] = ()
     ruled_out: Sequence[RuledOut] = ()
     lease: Lease | None = None
+    memo: Memo | None = None
+    owner: Hashable = field(default_factory=object)
 
 
 @dataclass(frozen=True, slots=True)
