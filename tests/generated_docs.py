@@ -65,7 +65,7 @@ def limits():
 def kind(schema):
     if "anyOf" in schema:
         return " or ".join(dict.fromkeys(map(kind, schema["anyOf"])))
-    return schema.get("type", "rule")
+    return schema.get("type", "object" if "$ref" in schema else "rule")
 
 
 PAGES = {"parameters.md": parameters, "limits.md": limits, "reasoning.md": families}

@@ -1,31 +1,34 @@
 """The examples of docs/clients.md, run as they stand in the clients' own environment."""
 
 import os
-import re
 import subprocess
 from pathlib import Path
 
-from tests.generated_docs import ROOT
+from tests.manual.pages import example
 from tests.upstream import CACHE
 
 #: Is made by tests/environments/clients.sh.
 HOME = CACHE / "clients"
-PAGE = (ROOT / "docs" / "clients.md").read_text()
-#: The language and the code under each client's heading.
 EXAMPLES = {
-    title: (language, code)
-    for title, language, code in re.findall(
-        r"(?ms)^### ([^\n]+)\n\n```(python|js)\n(.*?)^```$", PAGE
-    )
+    "OpenAI's SDK: chat completions": example("clients.md", "client.chat.completions.stream"),
+    "OpenAI's SDK: Responses": example("clients.md", "client.responses.stream"),
+    "Anthropic's SDK": example("clients.md", "import anthropic"),
+    "OpenAI Agents SDK": example("clients.md", "import agents"),
+    "pydantic-ai": example("clients.md", "from pydantic_ai"),
+    "LangChain": example("clients.md", "from langchain"),
+    "LiteLLM": example("clients.md", "import litellm"),
+    "Instructor": example("clients.md", "import instructor"),
+    "Vercel AI SDK": example("clients.md", "@ai-sdk/openai"),
 }
-PREAMBLE = re.search(r"(?ms)^```python\n(.*?)^```$", PAGE)[1]
+PREAMBLE = example("clients.md", "def get_weather").code
 #: LiteLLM would fetch a list of prices. The Agents SDK's example turns off its own tracing.
 NO_TELEMETRY = {"LITELLM_LOCAL_MODEL_COST_MAP": "True"}
 
 
-def run(language, code, url, folder):
+def run(block, url, folder):
     """Run an example against a server, with none of the user's settings. Give what it printed."""
-    if language == "python":
+    code = block.code
+    if block.language == "python":
         script, code = folder / "example.py", f"{PREAMBLE}\n{code}"
         command = [HOME / "bin" / "python", Path(__file__).with_name("loopback_only.py"), script]
     else:

@@ -1,14 +1,16 @@
 """Each client streams, calls a tool and ends on a rule, with a scripted model that thinks."""
 
 import re
+from dataclasses import replace
 
 import httpx
 import pytest
 
 from stopwhen.formats.calls import HERMES
 from stopwhen.server.request import plan_request
-from tests.clients.examples import EXAMPLES, PAGE, run
+from tests.clients.examples import EXAMPLES, run
 from tests.generation.templates import QWEN3, real
+from tests.manual.pages import example
 from tests.server.wire.apis import ResumingEngine
 from tests.serving import serving
 
@@ -71,9 +73,9 @@ def attempt(tmp_path, monkeypatch):
 
     monkeypatch.setattr("stopwhen.server.response.plan_request", noting)
 
-    def attempt(language, code):
+    def attempt(block):
         with serving(Forecaster()) as url:
-            printed = run(language, code, url, tmp_path)
+            printed = run(block, url, tmp_path)
             metrics = httpx.get(f"{url}/metrics").text
         assert any(request.stream for request in requests)
         assert "hat" not in printed
@@ -89,7 +91,7 @@ def test_every_example_on_the_page_is_run():
 @pytest.mark.parametrize("client", CLIENTS)
 def test_a_client_streams_calls_a_tool_and_ends_on_a_rule(attempt, client):
     route, reads_stopped_by = CLIENTS[client]
-    printed, served = attempt(*EXAMPLES[client])
+    printed, served = attempt(EXAMPLES[client])
     assert printed.splitlines()[0] == "It is 3 degrees"
     assert served == {(route, "200")}
     assert bool(re.search(r"""['"]match['"]: ?['"]3 degrees""", printed)) == reads_stopped_by
@@ -97,23 +99,21 @@ def test_a_client_streams_calls_a_tool_and_ends_on_a_rule(attempt, client):
 
 @pytest.mark.parametrize(("client", "route", "changes"), VARIANTS)
 def test_it_does_so_on_the_other_apis_that_it_speaks(attempt, client, route, changes):
-    language, code = EXAMPLES[client]
+    block = EXAMPLES[client]
     for old, new in changes.items():
-        assert old in code
-        code = code.replace(old, new)
-    printed, served = attempt(language, code)
+        block = block.replacing(old, new)
+    printed, served = attempt(block)
     assert "It is 3 degrees" in printed.splitlines()
     assert served == {(route, "200")}
 
 
 def test_pydantic_ai_gives_stopped_by_on_the_chat_route(attempt):
-    language, code = EXAMPLES["pydantic-ai"]
-    (more,) = re.findall(r"(?ms)^```python\n(settings = .*?)^```$", PAGE)
-    assert "'match': '3 degrees'" in attempt(language, code + more)[0]
+    first, more = EXAMPLES["pydantic-ai"], example("clients.md", "unmapped")
+    assert "'match': '3 degrees'" in attempt(replace(first, code=first.code + more.code))[0]
 
 
 def test_instructor_streams_a_call_and_ends_a_text_on_a_rule(attempt):
-    printed, served = attempt(*EXAMPLES["Instructor"])
+    printed, served = attempt(EXAMPLES["Instructor"])
     *partial, last = printed.splitlines()
     assert (partial[0], partial[-1]) == ("city=None", "city='Oslo'")
     assert last.startswith("city='Oslo' {'rule': 'json'")

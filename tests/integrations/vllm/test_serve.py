@@ -10,6 +10,7 @@ import openai
 import pytest
 from huggingface_hub import snapshot_download
 
+from tests.manual.pages import example
 from tests.vllm_server import MODEL, vllm_server
 
 pytestmark = pytest.mark.vllm
@@ -210,3 +211,9 @@ def test_a_client_that_leaves_frees_the_worker(server):
     with httpx.stream("POST", f"{server.url}/v1/completions", json=body, timeout=120) as response:
         next(response.iter_lines())
     assert server.steps.count("left") < 50
+
+
+def test_the_manuals_request_stops_at_ten(server):
+    path, request = example("vllm.md", "VLLM_PLUGINS=stopwhen").curl()
+    [choice] = httpx.post(server.url + path, **request, timeout=240).json()["choices"]
+    assert (choice["text"], choice["stopped_by"]["match"]) == (" 5, 6, 7, 8, 9, 10", "10")

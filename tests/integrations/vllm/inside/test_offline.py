@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import re
-
 import pytest
 from vllm import RequestOutput, SamplingParams
 from vllm.sampling_params import StructuredOutputsParams
@@ -11,7 +9,8 @@ from vllm.sampling_params import StructuredOutputsParams
 from stopwhen.errors import RequestError
 from stopwhen.integrations.vllm import add_stop_when
 from stopwhen.rules import json_value, loop, regex, text
-from tests.vllm_server import REPOSITORY, vllm_offline
+from tests.manual.pages import example
+from tests.vllm_server import vllm_offline
 
 pytestmark = pytest.mark.vllm
 
@@ -139,11 +138,9 @@ def test_a_rule_frees_the_worker_as_a_stop_string_does(llm, running):
     assert 5 <= steps.count() < 15
 
 
-def test_the_example_in_the_docs_runs(llm, monkeypatch, capsys):
-    page = (REPOSITORY / "docs/vllm.md").read_text()
+def test_the_manuals_example_prints_what_it_says(llm, monkeypatch):
     monkeypatch.setattr("vllm.LLM", lambda *arguments, **options: llm)
-    exec(re.search(r"(?s)```python\n(.+?)```", page)[1], {})
-    assert "StoppedBy(rule='regex'" in capsys.readouterr().out
+    example("vllm.md", "add_stop_when").run()
 
 
 WRITES_CALLS = (
