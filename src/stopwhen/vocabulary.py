@@ -13,10 +13,14 @@ from stopwhen.errors import ModelError
 
 _BYTE_TOKEN = re.compile(r"<0x([0-9A-F]{2})>")
 
+#: Characters that take a few milliseconds to tokenize.
+_LONG_TEXT = 4_096
+
 
 class _Library(NamedTuple):
     tokenizer: Any
-    #: Its `encode`, but reading control tokens as plain text.
+    encode: Callable[..., Any]
+    #: The same, but reading control tokens as plain text.
     encode_plain: Callable[..., Any]
 
 
@@ -69,12 +73,12 @@ class Vocabulary:
 
     def encode(self, text: str, *, parse_special: bool) -> list[int]:
         """Tokenize, adding no token. Without `parse_special`, control tokens stay plain text."""
-        encode = self._library.tokenizer.encode if parse_special else self._library.encode_plain
+        encode = self._library.encode if parse_special else self._library.encode_plain
         return list(encode(text, add_special_tokens=False).ids)
 
     def with_additions(self, text: str) -> list[int]:
         """Tokenize as the stock `preprocessing` model does, adding what the tokenizer adds."""
-        return list(self._library.tokenizer.encode(text).ids)
+        return list(self._library.encode(text).ids)
 
     def encode_fragment(self, data: bytes) -> list[int]:
         """Tokenize the middle of a text: no space is added, and no control token is read."""
@@ -118,12 +122,20 @@ def _build(path: Path) -> _Library:
         tokenizer = library.Tokenizer.from_str(source)
         if hasattr(tokenizer, "compile"):
             tokenizer = tokenizer.compile()
-            return _Library(tokenizer, partial(tokenizer.encode, encode_special_tokens=True))
+            plainly = partial(tokenizer.encode, encode_special_tokens=True)
+            return _Library(tokenizer, tokenizer.encode, plainly)
     except Exception as error:  # It raises Exception itself.
         raise ModelError(f"cannot load {path}: {error}") from None
     plain = library.Tokenizer.from_str(source)
     plain.encode_special_tokens = True
-    return _Library(tokenizer, plain.encode)
+    return _Library(tokenizer, partial(_encode, tokenizer), partial(_encode, plain))
+
+
+def _encode(tokenizer: Any, text: str, **options: bool) -> Any:
+    """Before 1.0, `encode` holds the GIL. `encode_batch` does not, but starts threads."""
+    if len(text) < _LONG_TEXT:
+        return tokenizer.encode(text, **options)
+    return tokenizer.encode_batch([text], **options)[0]
 
 
 def _ids(description: dict[str, Any], folder: Path) -> dict[str, int]:

@@ -2,14 +2,27 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
+from functools import partial
 from itertools import pairwise
 from typing import Protocol
 
+from stopwhen.engines.memo import Memo
 from stopwhen.engines.protocol import Conversation, Prompt, Request
 from stopwhen.engines.template import Rendered, control_pattern
 from stopwhen.errors import RequestError
+from stopwhen.threads import checkpoint
 from stopwhen.transcript import TokenSpan
+
+#: Characters at the end of a prompt that may be tokenized again, when other text follows it.
+_TAIL = 512
+
+#: Characters that are counted at a time, of a text that may be far too long.
+_BLOCK = 16_384
+
+#: Characters for each token of the context, past which an ordinary text does not fit.
+_LIKELY_TOO_LONG = 8
 
 
 class Encoder(Protocol):
@@ -55,8 +68,11 @@ class PromptReader:
         """
         prefix, spans = request.prefix, self._usable_spans(request, named)
         first = spans[0].start if spans else len(prefix)
-        tokens = self._opening(request.prompt, prefix[:first], named)
+        memo, text = request.memo or Memo(), prefix[:first]
+        opening = partial(self._opening, request.prompt, text, named, memo)
+        tokens = memo.once(("opening", text), opening).copy()
         for span, following in pairwise([*spans, TokenSpan(len(prefix), len(prefix), ())]):
+            checkpoint()
             tokens += span.ids
             tokens += self._fragment(prefix[span.end : following.start], named)
 
@@ -100,12 +116,15 @@ class PromptReader:
                 spans.append(TokenSpan(end - len(rest), end, ids[1:]))
         return spans
 
-    def _opening(self, prompt: Prompt, text: str, named: frozenset[int]) -> list[int]:
+    def _opening(self, prompt: Prompt, text: str, named: frozenset[int], memo: Memo) -> list[int]:
         """The prompt, and the text that follows it. A token may span the two."""
         assert not isinstance(prompt, Conversation)
         if isinstance(prompt, str):
             prompt = Rendered(prompt)
+        self._refuse_far_too_long(text)
         if not isinstance(prompt, Rendered):
+            if len(prompt) > self._context:
+                raise self._too_long(f"at least {len(prompt)}" if text else str(len(prompt)))
             self.check_ids(prompt, "prompt")
             return [*prompt, *self._tokenizer.encode_fragment(text.encode())]
         quoted = prompt.quoted | {
@@ -113,7 +132,23 @@ class PromptReader:
             for found in self._pattern.finditer(text)
             if self.controls[found[0]] not in named
         }
+        memo.once("fits", lambda: self._refuse_far_too_long(prompt.text))
+        # No token spans a control token, so all that comes before the last is tokenized only once.
+        if last := self._last_control(prompt):
+            key = ("head", bool(quoted))
+            head = memo.once(key, lambda: self._encode(prompt.text[: last.end()], quoted))
+            shifted = frozenset(offset - last.start() for offset in quoted)
+            tail = self._encode(prompt.text[last.start() :] + text, shifted)
+            if head[-1:] == tail[:1] == [self.controls[last[0]]]:
+                return self.with_beginning(head + tail[1:])
         return self.with_beginning(self._encode(prompt.text + text, quoted))
+
+    def _last_control(self, prompt: Rendered) -> re.Match[str] | None:
+        """The last control token, if it is near the end of a long prompt."""
+        if len(prompt.text) < 2 * _TAIL:
+            return None
+        found = self._pattern.finditer(prompt.text, len(prompt.text) - _TAIL)
+        return next((each for each in [*found][::-1] if each.start() not in prompt.quoted), None)
 
     def _fragment(self, text: str, named: frozenset[int]) -> list[int]:
         """Text in the middle of a reply, in which only a named control token is one."""
@@ -125,17 +160,29 @@ class PromptReader:
         return tokens + encode(text[done:].encode()) if text[done:] else tokens
 
     def _encode(self, text: str, quoted: frozenset[int]) -> list[int]:
-        if (fewest := len(text) // self._longest_piece) > self._context:
-            raise self._too_long(f"at least {fewest}")
         if not quoted:
             return self._tokenizer.encode(text, parse_special=True)
         tokens, done = [], 0
         for found in self._pattern.finditer(text):
+            checkpoint()
             if found.start() not in quoted:
                 tokens += self._tokenizer.encode(text[done : found.start()], parse_special=False)
                 tokens.append(self.controls[found[0]])
                 done = found.end()
         return tokens + self._tokenizer.encode(text[done:], parse_special=False)
+
+    def _refuse_far_too_long(self, text: str) -> None:
+        """Refuse a text that cannot fit, having tokenized little more of it than would."""
+        if (fewest := len(text) // self._longest_piece) > self._context:
+            raise self._too_long(f"at least {fewest}")
+        if len(text) < max(_LIKELY_TOO_LONG * self._context, 4 * _BLOCK):
+            return
+        count = 0
+        for start in range(0, len(text), _BLOCK):
+            checkpoint()
+            count += len(self._tokenizer.encode(text[start : start + _BLOCK], parse_special=True))
+            if count > 2 * self._context:  # The cuts add tokens, but never as many again.
+                raise self._too_long(f"more than {self._context}")
 
     def _too_long(self, length: str) -> RequestError:
         return RequestError(

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import copy
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -38,6 +40,11 @@ class Constraint:
         self._replay = replay or []
         self._has_json = has_json
         self._digits = 0
+
+    def copy(self) -> Constraint:
+        twin = copy.copy(self)
+        twin._parser = self._parser and self._parser.copy(self._parser.param)
+        return twin
 
     @property
     def active(self) -> bool:

@@ -1,24 +1,18 @@
-"""llguidance's matchers, limits and errors, in this package's terms."""
+"""llguidance's matchers, limits and errors, in this package's terms.
+
+It compiles by recursion. The deep stack holds any chain of rules that fits in MAX_GRAMMAR_LENGTH.
+"""
 
 from __future__ import annotations
 
 import re
-import threading
-from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
-from typing import TypeVar
 
 import llguidance
 import numpy as np
 from numpy.typing import NDArray
 
 from stopwhen.grammar import limits
-
-T = TypeVar("T")
-
-# Address space only, until it is used. Windows allows no more.
-_STACK_BYTES = 255 << 20
-_STACK_SIZE_LOCK = threading.Lock()
+from stopwhen.grammar.deep_stack import on_a_deep_stack
 
 _LIMITS = llguidance.LLParserLimits(
     initial_lexer_fuel=limits.MAX_COMPILE_FUEL,
@@ -49,7 +43,7 @@ _NOISE = re.compile(
 
 def matcher(source: str, tokenizer: llguidance.LLTokenizer) -> llguidance.LLMatcher:
     """It never raises: ask it `is_error()` after each use."""
-    return _on_a_deep_stack(
+    return on_a_deep_stack(
         lambda: llguidance.LLMatcher(tokenizer, source, log_level=0, limits=_LIMITS)
     )
 
@@ -61,7 +55,7 @@ def mask(matcher: llguidance.LLMatcher) -> NDArray[np.bool_]:
 
 def problem(source: str) -> str:
     """Why llguidance cannot compile a grammar in its Lark, or nothing."""
-    failed, messages = _on_a_deep_stack(
+    failed, messages = on_a_deep_stack(
         lambda: llguidance.LLMatcher.validate_grammar_with_warnings(source, limits=_LIMITS)
     )
     return explain(messages[0]) if failed else ""
@@ -78,18 +72,3 @@ def explain(message: str) -> str:
     if "not present in a registry" in message:
         return "a '$ref' leads outside the schema; copy what it points at into '$defs'"
     return " ".join(_NOISE.sub("", message.partition("<backtrace>")[0]).split())[:500]
-
-
-def _on_a_deep_stack(work: Callable[[], T]) -> T:
-    """llguidance compiles by recursion, and a long chain of rules would overflow a usual stack.
-
-    That would end the process. This one holds any chain that fits in MAX_GRAMMAR_LENGTH.
-    """
-    with ThreadPoolExecutor(1, "stopwhen-grammar") as executor:
-        with _STACK_SIZE_LOCK:
-            usual = threading.stack_size(_STACK_BYTES)
-            try:
-                result = executor.submit(work)
-            finally:
-                threading.stack_size(usual)
-        return result.result()

@@ -10,6 +10,8 @@ from functools import cached_property
 from typing import Protocol
 
 import llguidance
+import numpy as np
+from numpy.typing import NDArray
 
 from stopwhen.grammar.limits import MAX_TOKEN_SETS
 
@@ -56,6 +58,11 @@ class Tokens:
     def digit_ids(self) -> list[int]:
         """The ordinary tokens that begin with a digit."""
         return [token for digit in b"0123456789" for token in self.starting_with(bytes([digit]))]
+
+    @cached_property
+    def letter_ids(self) -> NDArray[np.intp]:
+        """The tokens that begin with a letter of ASCII."""
+        return np.flatnonzero([piece[:1].isalpha() for piece in self.pieces])
 
     @cached_property
     def never_after_number_ids(self) -> list[int]:

@@ -7,11 +7,14 @@ import pytest
 
 import stopwhen as sw
 from stopwhen.engines.local.steering import Steering
+from stopwhen.grammar.vocabulary import Tokens
 from tests.engines.contract import REPEATING
 
 
 class Tokenizer:
     """A token is a digit, a mark, or up to five letters with the space before them."""
+
+    control_ids = end_ids = frozenset()
 
     def __init__(self):
         self.pieces = []
@@ -25,7 +28,7 @@ class Tokenizer:
 def penalties(kept, avoid, since=""):
     """What is taken from each token's logit, once the model has gone on with `since`."""
     tokenizer = Tokenizer()
-    steering = Steering(avoid, kept, tokenizer)
+    steering = Steering(avoid, kept, Tokens(tokenizer))
     tokens = tokenizer.encode_fragment(f"A prompt.\n{kept}".encode())
     later = tokenizer.encode_fragment(since.encode())
     for count in range(len(later) + 1):
@@ -59,7 +62,7 @@ def test_a_word_that_has_ended_is_not_lengthened_to_get_round_the_penalty():
     tokenizer = Tokenizer()
     went, ce, ran = (tokenizer.encode_fragment(piece)[0] for piece in (b" went", b"ce", b" ran"))
     tokens = tokenizer.encode_fragment(b"I then went. I then")
-    steering = Steering([" went. I then" * 8], "I then went. I then", tokenizer)
+    steering = Steering([" went. I then" * 8], "I then went. I then", Tokens(tokenizer))
     logits = np.zeros(len(tokenizer.pieces), np.float32)
     logits[[went, ce, ran]] = 9, 6, 4
     steering.apply(logits, tokens)

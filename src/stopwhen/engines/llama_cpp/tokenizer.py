@@ -3,12 +3,29 @@
 from __future__ import annotations
 
 import ctypes
+import re
 from collections.abc import Sequence
+from functools import cached_property
 from typing import Any
 
 import llama_cpp as llama
 
+from stopwhen.engines.llama_cpp.long_text import (
+    SHORT,
+    Special,
+    refuse_unbroken,
+    split_at_fallbacks,
+    split_at_specials,
+)
+from stopwhen.grammar.deep_stack import on_a_deep_stack
+from stopwhen.threads import checkpoint
+
 _CONTROL = llama.LLAMA_TOKEN_ATTR_CONTROL | llama.LLAMA_TOKEN_ATTR_UNKNOWN
+_SPECIAL = _CONTROL | llama.LLAMA_TOKEN_ATTR_USER_DEFINED
+_STRIPS = (llama.LLAMA_TOKEN_ATTR_LSTRIP, llama.LLAMA_TOKEN_ATTR_RSTRIP)
+
+#: Bytes of text for each megabyte of stack. `std::regex` takes about 500 for a character.
+_TEXT_PER_MEGABYTE = 1_024
 
 
 class LlamaTokenizer:
@@ -19,9 +36,14 @@ class LlamaTokenizer:
         tokens = range(llama.llama_vocab_n_tokens(vocabulary))
         self._buffer = ctypes.create_string_buffer(256)
         self.pieces = [self._piece(token) for token in tokens]
-        self.control_ids = frozenset(
-            token for token in tokens if llama.llama_vocab_get_attr(vocabulary, token) & _CONTROL
+        kinds = [llama.llama_vocab_get_attr(vocabulary, token) for token in tokens]
+        self.control_ids = frozenset(token for token in tokens if kinds[token] & _CONTROL)
+        specials = (
+            self._special(token, kinds[token]) for token in tokens if kinds[token] & _SPECIAL
         )
+        self._specials = sorted((e for e in specials if e.text), key=lambda each: -len(each.text))
+        self._user_defined = [each for each in self._specials if each.token not in self.control_ids]
+        self._type = llama.llama_vocab_type(vocabulary)
         self.end_ids = frozenset(
             token for token in tokens if llama.llama_vocab_is_eog(vocabulary, token)
         )
@@ -62,6 +84,50 @@ class LlamaTokenizer:
         return b"".join(self.pieces[token] for token in tokens)
 
     def _tokenize(self, data: bytes, parse_special: bool) -> list[int]:
+        if len(data) <= SHORT:
+            return self._call(data, parse_special)
+        tokens, lead = list[int](), b""
+        for part in split_at_specials(
+            data, self._specials if parse_special else self._user_defined
+        ):
+            if isinstance(part, Special):
+                tokens.append(part.token)
+                lead = part.text
+            else:
+                # After a special token, some tokenizers do not treat a text as a beginning.
+                tokens += self._between_specials(lead + part, parse_special)[bool(lead) :]
+        return tokens
+
+    def _between_specials(self, data: bytes, parse_special: bool) -> list[int]:
+        if len(data) <= 2 * SHORT:
+            return self._call(data, parse_special)
+        text = data.decode(errors="surrogateescape")
+        if self._type == llama.LLAMA_VOCAB_TYPE_SPM:
+            tokens: list[int] = []
+            for part in split_at_fallbacks(text, self._unknown):
+                added = 1 if tokens and self._adds_space else 0  # The space, which joins nothing.
+                tokens += self._call(part.encode(errors="surrogateescape"), parse_special)[added:]
+            return tokens
+        refuse_unbroken(text)
+        megabytes = 8 + len(data) // _TEXT_PER_MEGABYTE
+        return on_a_deep_stack(lambda: self._call(data, parse_special), megabytes)
+
+    @cached_property
+    def _unknown(self) -> re.Pattern[str]:
+        """Matches a character that is in no ordinary token."""
+        skipped = _SPECIAL | llama.LLAMA_TOKEN_ATTR_BYTE
+        known = set(" \u2581")
+        for token, piece in enumerate(self.pieces):
+            checkpoint()
+            if not llama.llama_vocab_get_attr(self._vocabulary, token) & skipped:
+                known.update(piece.decode(errors="ignore"))
+        return re.compile(f"[^{re.escape(''.join(sorted(known)))}]")
+
+    def _special(self, token: int, kind: int) -> Special:
+        text = llama.llama_vocab_get_text(self._vocabulary, token)
+        return Special(text, token, *(bool(kind & side) for side in _STRIPS))
+
+    def _call(self, data: bytes, parse_special: bool) -> list[int]:
         room = len(data) + 8
         while True:
             tokens = (llama.llama_token * room)()

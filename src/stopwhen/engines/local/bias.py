@@ -13,6 +13,7 @@ import numpy as np
 from stopwhen.engines.local.limits import MAX_BIAS_TEXT
 from stopwhen.engines.local.runner import Logits, Tokenizer
 from stopwhen.errors import RequestError
+from stopwhen.threads import checkpoint
 
 
 class Bias:
@@ -24,17 +25,17 @@ class Bias:
 
     def __init__(
         self,
-        params: Mapping[str, Any],
+        amounts: Mapping[int, float],
+        penalty: float,
         tokenizer: Tokenizer,
         prompt: Sequence[int],
         banned: Collection[int],
     ) -> None:
-        amounts = _amounts(params, tokenizer)
-        amounts.update(dict.fromkeys([*banned, *tokenizer.suppressed_ids], -math.inf))
+        amounts = {**amounts, **dict.fromkeys([*banned, *tokenizer.suppressed_ids], -math.inf)}
         self.banned = {token for token, amount in amounts.items() if amount == -math.inf}
         self._ids = np.fromiter(amounts, np.intp)
         self._amounts = np.fromiter(amounts.values(), np.float32)
-        self._penalty = params.get("repetition_penalty", 1)
+        self._penalty = penalty
         self._seen = np.zeros(len(tokenizer.pieces) if self._penalty != 1 else 0, bool)
         if self._penalty != 1:
             self._seen[list(prompt)] = True
@@ -54,14 +55,15 @@ class Bias:
             self._seen[token] = True
 
 
-def _amounts(params: Mapping[str, Any], tokenizer: Tokenizer) -> dict[int, float]:
-    given = params.get("logit_bias", ())
+def amounts_of(given: Any, tokenizer: Tokenizer) -> Mapping[int, float]:
+    """What a `logit_bias`, of ids or of texts, adds to the logit of each token."""
     entries = given.items() if isinstance(given, Mapping) else given
     if sum(len(key) for key, _ in entries if isinstance(key, str)) > MAX_BIAS_TEXT:
         fault = f"its texts may have {MAX_BIAS_TEXT} characters in all (MAX_BIAS_TEXT)"
         raise RequestError(fault, param="logit_bias")
     amounts: dict[int, float] = defaultdict(float)
     for key, amount in entries:
+        checkpoint()
         # The keys of a JSON object are strings, so there digits are an id rather than a text.
         if isinstance(given, Mapping) and isinstance(key, str) and _is_whole_number(key):
             key = int(key)

@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-import asyncio
 import os
 import threading
 import weakref
 from collections.abc import AsyncIterator, Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import asynccontextmanager
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext
 from typing import Any, TypeVar
 
 from stopwhen.engines.local.job import Job
+from stopwhen.engines.local.limits import MAX_SETUP_THREADS
 from stopwhen.engines.local.model import Model
 from stopwhen.engines.local.runner import Runner
 from stopwhen.engines.local.sampler import DEFAULTS
@@ -19,6 +19,7 @@ from stopwhen.engines.local.scheduler import Scheduler
 from stopwhen.engines.protocol import Engine, Request, Status, Step
 from stopwhen.engines.template import ChatTemplate
 from stopwhen.errors import EngineError, forked
+from stopwhen.threads import in_thread
 
 Result = TypeVar("Result")
 
@@ -55,7 +56,7 @@ class LocalEngine(Engine):
         self.scheduler = Scheduler(runner)
         self._model = model
         self._process = os.getpid()
-        self._workers = ThreadPoolExecutor(thread_name_prefix="stopwhen-prompts")
+        self._workers = ThreadPoolExecutor(MAX_SETUP_THREADS, "stopwhen-prompts")
         # The step loop's thread would keep a model that was dropped without being closed.
         parts = (self.scheduler, self._workers, runner)
         self._open = weakref.finalize(self, _free_in_background, *parts)
@@ -63,7 +64,8 @@ class LocalEngine(Engine):
 
     @asynccontextmanager
     async def generate(self, request: Request) -> AsyncIterator[AsyncIterator[Step]]:
-        stream = self.scheduler.submit(await self._in_thread(Job, request, self._model))
+        async with _turn(request):
+            stream = self.scheduler.submit(await self._in_thread(Job, request, self._model))
         try:
             yield stream
         finally:
@@ -71,7 +73,10 @@ class LocalEngine(Engine):
 
     async def count_prompt(self, request: Request) -> int:
         prompts = self._model.prompts
-        tokens, _ = await self._in_thread(prompts.read, request, prompts.named_in(request.named))
+        async with _turn(request):
+            tokens, _ = await self._in_thread(
+                lambda: prompts.read(request, prompts.named_in(request.named))
+            )
         return len(tokens)
 
     async def tokenize(
@@ -103,7 +108,11 @@ class LocalEngine(Engine):
             raise forked()
         if not self._open.alive:
             raise EngineError("the engine is closed")
-        return await asyncio.get_running_loop().run_in_executor(self._workers, work, *arguments)
+        return await in_thread(work, *arguments, pool=self._workers)
+
+
+def _turn(request: Request) -> AbstractAsyncContextManager[None]:
+    return request.memo.turn if request.memo else nullcontext()
 
 
 def _free(scheduler: Scheduler, workers: ThreadPoolExecutor, runner: Runner) -> None:

@@ -3,24 +3,29 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
 from stopwhen.detokenizer import Detokenizer
-from stopwhen.engines.local.bias import Bias
+from stopwhen.engines.local.bias import Bias, amounts_of
 from stopwhen.engines.local.detour import TokenDetour
 from stopwhen.engines.local.model import Model
 from stopwhen.engines.local.runner import Logits
 from stopwhen.engines.local.sampler import Sampler
 from stopwhen.engines.local.scores import label, log_softmax, score
 from stopwhen.engines.local.steering import Steering
+from stopwhen.engines.memo import Memo
 from stopwhen.engines.protocol import FinishReason, PromptInfo, Request, Step
 from stopwhen.errors import RequestError
+from stopwhen.grammar.constraint import Constraint
 from stopwhen.transcript import Logprob
 
 
 class Job:
     """Building one does all the slow and fallible work, so that the step loop does not.
+
+    It belongs to no thread, but only one may use it at a time.
 
     Attributes:
         tokens: The prompt, then every token chosen so far.
@@ -31,10 +36,11 @@ class Job:
 
     def __init__(self, request: Request, model: Model) -> None:
         params, tokenizer = request.params, model.tokenizer
+        memo = request.memo or Memo()
         self._request = request
         self.lease = request.lease
         self._pieces = tokenizer.pieces
-        named = model.prompts.named_in(request.named)
+        named = memo.once("named", lambda: model.prompts.named_in(request.named))
         self.tokens, covering = model.prompts.read(request, named)
         self._prompt_info: PromptInfo | None = PromptInfo(len(self.tokens))
         self._scores: list[Logprob] = []
@@ -52,7 +58,10 @@ class Job:
         if "samplers" not in params and settings["adaptive_target"] >= 0:
             # llama-server ignores a target unless `samplers` lists adaptive_p. We drop nothing.
             settings["samplers"] = [*settings["samplers"], "adaptive_p"]
-        self._bias = Bias(settings, tokenizer, self.tokens, ignored)
+        given = settings.get("logit_bias", ())
+        amounts = memo.once(repr(given), lambda: amounts_of(given, tokenizer)) if given else {}
+        penalty = settings.get("repetition_penalty", 1)
+        self._bias = Bias(amounts, penalty, tokenizer, self.tokens, ignored)
         self._too_early = np.fromiter(self._end_ids | self._stop_ids, np.intp)
         self._min_tokens = params.get("min_tokens", 0)
         self._max_tokens = params.get("max_tokens", model.context)
@@ -61,18 +70,14 @@ class Job:
         self._detokenizer = Detokenizer(self._pieces)
 
         if request.echo:
-            self._echo(model, self.tokens[: len(self.tokens) - covering])
+            self._echo(model, memo, self.tokens[: len(self.tokens) - covering])
         self._owed = b""
         if covering and self._max_tokens and not self.scoring:
             self._heal(model, covering)
-        start = request.prefix[request.grammar_from :].encode() if request.grammar else b""
-        self._constraint = None
-        if request.grammar or self._owed:
-            constrain = model.compiler.constrain
-            self._constraint = constrain(request.grammar, start=start, owed=self._owed)
-        self._steering = (
-            Steering(request.avoid, request.prefix, tokenizer) if request.avoid else None
-        )
+        self._constraint = self._constrain(model, memo) if request.grammar or self._owed else None
+        self._steering = None
+        if request.avoid:
+            self._steering = Steering(request.avoid, request.prefix, model.compiler.tokens)
         self._detour = None
         if request.ruled_out:
             self._detour = TokenDetour(request.ruled_out, model.compiler.tokens, self._owed)
@@ -81,7 +86,7 @@ class Job:
             len(self._pieces),
             self.tokens,
             model.context,
-            model.llama_vocabulary,
+            model.dry,
         )
 
     def begin(self, cached: int) -> list[Step]:
@@ -128,6 +133,16 @@ class Job:
         kept, owed = model.compiler.heal(self.tokens, covering)
         if (self._stop_ids | self._bias.banned).isdisjoint(self.tokens[len(kept) :]):
             self.tokens, self._owed = kept, owed
+
+    def _constrain(self, model: Model, memo: Memo) -> Constraint | None:
+        request, owed = self._request, self._owed
+        grammar = request.grammar
+        start = request.prefix[request.grammar_from :].encode() if grammar else b""
+        constrain = partial(model.compiler.constrain, grammar, start=start, owed=owed)
+        if request.generated and start:  # No other choice has written the same.
+            return constrain()
+        shared = memo.once((grammar, start, owed), constrain)
+        return shared and shared.copy()
 
     def _forced(self) -> list[Step]:
         """Tokens that the grammar leaves no choice about. They all go into the next pass."""
@@ -190,10 +205,12 @@ class Job:
             )
         return step
 
-    def _echo(self, model: Model, prompt: list[int]) -> None:
+    def _echo(self, model: Model, memo: Memo, prompt: list[int]) -> None:
         assert self._prompt_info
         if not isinstance(self._request.prompt, str):
-            text = model.tokenizer.decode(prompt).decode(errors="replace")
+            text = memo.once(
+                "echo", lambda: model.tokenizer.decode(prompt).decode(errors="replace")
+            )
             self._prompt_info = replace(self._prompt_info, text=text)
         if self.scoring:
             first = self._pieces[self.tokens[0]]

@@ -14,5 +14,14 @@ MAX_CHECKPOINTS = 16
 #: Bytes of main memory for the checkpoints of all slots together.
 MAX_CHECKPOINT_BYTES = 2 * 2**30
 
-#: Characters of all the texts in `logit_bias`, which are tokenized for each choice.
+#: Characters of all the texts in `logit_bias`.
 MAX_BIAS_TEXT = 65_536
+
+#: Characters in one word, or one run of spaces or marks, that llama.cpp's BPE tokenizers are given.
+MAX_UNBROKEN_TEXT = 262_144
+
+#: Prompts that are tokenized, or whose grammars are compiled, at once. Further ones wait.
+MAX_SETUP_THREADS = 256
+
+#: Sets of DRY settings for which a model keeps the sampler that it has set up.
+MAX_CACHED_DRY_SAMPLERS = 4

@@ -11,9 +11,39 @@ import llama_cpp as llama
 import numpy as np
 from numpy.typing import NDArray
 
+from stopwhen.engines.local.limits import MAX_CACHED_DRY_SAMPLERS
 from stopwhen.engines.local.runner import Logits
+from stopwhen.grammar.cache import Cache
 
 _CANDIDATE = np.dtype([("id", np.int32), ("logit", np.float32), ("p", np.float32)])
+
+
+class _Owned:
+    """A `llama_sampler` that is freed with this."""
+
+    def __init__(self, handle: Any) -> None:
+        self.handle = handle
+        # Not at exit, when the step loop may still be sampling.
+        weakref.finalize(self, llama.llama_sampler_free, handle).atexit = False
+
+
+class DrySamplers:
+    """A model's unused DRY samplers, to be cloned: setting one up reads the whole vocabulary."""
+
+    def __init__(self, vocabulary: Any) -> None:
+        self._vocabulary = vocabulary
+        self._made = Cache[_Owned](MAX_CACHED_DRY_SAMPLERS)
+
+    def get(self, settings: Mapping[str, Any], window: int) -> _Owned:
+        numbers = [settings[f"dry_{name}"] for name in ("multiplier", "base", "allowed_length")]
+        breakers = [text.encode() for text in settings["dry_sequence_breakers"]]
+
+        def make() -> _Owned:
+            texts = (ctypes.c_char_p * len(breakers))(*breakers)
+            init = llama.llama_sampler_init_dry
+            return _Owned(init(self._vocabulary, *numbers, window, texts, len(breakers)))
+
+        return self._made.get((*numbers, window, *breakers), make)
 
 
 class LlamaChain:
@@ -24,20 +54,29 @@ class LlamaChain:
     """
 
     def __init__(
-        self, settings: Mapping[str, Any], seed: int, size: int, context: int, vocabulary: Any
+        self, settings: Mapping[str, Any], seed: int, size: int, context: int, dry: DrySamplers
     ) -> None:
         self._settings = settings
         self._seed = seed
         self._size = size
         self._context = context
-        self._vocabulary = vocabulary
+        self._chain: _Owned | None = None
+        self._accepted: list[int] = []
         self.lookback = 0
 
-        self._chain = llama.llama_sampler_chain_init(llama.llama_sampler_chain_params(no_perf=True))
-        # Not at exit, when the step loop may still be sampling.
-        weakref.finalize(self, llama.llama_sampler_free, self._chain).atexit = False
-        for stage in self._stages():
-            llama.llama_sampler_chain_add(self._chain, stage)
+        order = () if settings["mirostat"] else settings["samplers"]
+        self._weights = [
+            settings[f"{kind}_penalty"] for kind in ("repeat", "frequency", "presence")
+        ]
+        if "penalties" in order and self._weights != [1, 0, 0]:
+            self.lookback = self._window("repeat_last_n")
+        if "dry" in order and settings["dry_multiplier"]:
+            window = self._window("dry_penalty_last_n")
+            self.lookback = max(self.lookback, window)
+            # A clone may take megabytes, so it is not made for a job that only waits in the queue.
+            self._dry = dry.get(settings, window)
+        else:
+            self._assemble()
 
     def draw(self, ids: NDArray[np.int32], logits: Logits) -> int | None:
         """One of `ids`, or None if the settings overflowed and left no token that is allowed."""
@@ -46,13 +85,25 @@ class LlamaChain:
         candidates["logit"] = logits
         data = ctypes.cast(candidates.ctypes.data, llama.llama_token_data_p)
         array = llama.llama_token_data_array(data, len(ids), -1, False)
-        llama.llama_sampler_apply(self._chain, ctypes.byref(array))
+        llama.llama_sampler_apply((self._chain or self._assemble()).handle, ctypes.byref(array))
         if 0 <= array.selected < array.size and array.data[array.selected].logit > -np.inf:
             return int(array.data[array.selected].id)
         return None
 
     def accept(self, token: int) -> None:
-        llama.llama_sampler_accept(self._chain, token)
+        if self._chain:
+            llama.llama_sampler_accept(self._chain.handle, token)
+        else:
+            self._accepted.append(token)
+
+    def _assemble(self) -> _Owned:
+        options = llama.llama_sampler_chain_params(no_perf=True)
+        self._chain = chain = _Owned(llama.llama_sampler_chain_init(options))
+        for stage in self._stages():
+            llama.llama_sampler_chain_add(chain.handle, stage)
+        for token in self._accepted:
+            self.accept(token)
+        return chain
 
     def _stages(self) -> Iterator[Any]:
         settings, seed = self._settings, self._seed
@@ -76,24 +127,11 @@ class LlamaChain:
     def _stage(self, name: str) -> Any:
         settings, keep = self._settings, self._settings["min_keep"]
         match name:
-            case "penalties":
-                weights = [
-                    settings[f"{kind}_penalty"] for kind in ("repeat", "frequency", "presence")
-                ]
-                if weights != [1, 0, 0]:
-                    window = self._window("repeat_last_n")
-                    return llama.llama_sampler_init_penalties(self._size, window, *weights)
+            case "penalties" if self._weights != [1, 0, 0]:
+                window = self._window("repeat_last_n")
+                return llama.llama_sampler_init_penalties(self._size, window, *self._weights)
             case "dry" if settings["dry_multiplier"]:
-                breakers = [text.encode() for text in settings["dry_sequence_breakers"]]
-                return llama.llama_sampler_init_dry(
-                    self._vocabulary,
-                    settings["dry_multiplier"],
-                    settings["dry_base"],
-                    settings["dry_allowed_length"],
-                    self._window("dry_penalty_last_n"),
-                    (ctypes.c_char_p * len(breakers))(*breakers),
-                    len(breakers),
-                )
+                return llama.llama_sampler_clone(self._dry.handle)
             case "top_n_sigma":
                 return llama.llama_sampler_init_top_n_sigma(settings["top_n_sigma"])
             case "top_k":
@@ -115,6 +153,4 @@ class LlamaChain:
     def _window(self, name: str) -> int:
         """How far a penalty looks back. llama.cpp allocates that much, so it is capped."""
         asked: int = self._settings[name]
-        window = self._context if asked < 0 else min(asked, self._context)
-        self.lookback = max(self.lookback, window)
-        return window
+        return self._context if asked < 0 else min(asked, self._context)

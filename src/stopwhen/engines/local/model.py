@@ -30,6 +30,10 @@ class Model:
         self.tokenizer = tokenizer
         self.context = context
         self.defaults = {**DEFAULTS, **defaults}
-        self.llama_vocabulary = llama_vocabulary
+        self.dry = None
+        if llama_vocabulary:
+            from stopwhen.engines.local.llama_chain import DrySamplers
+
+            self.dry = DrySamplers(llama_vocabulary)
         self.prompts = PromptReader(tokenizer, context)
         self.compiler = Compiler(tokenizer)

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections import Counter, defaultdict, deque
 from collections.abc import Iterable, Sequence
 
-import numpy as np
-
-from stopwhen.engines.local.runner import Logits, Tokenizer
+from stopwhen.engines.local.runner import Logits
+from stopwhen.grammar.vocabulary import Tokens
+from stopwhen.threads import checkpoint
 
 #: A token is penalised for each time that it has already followed the last this many tokens.
 _RUNS = (2, 3, 4, 6, 8, 12)
@@ -39,9 +39,9 @@ class Steering:
         kept: The reply up to where the last of them began.
     """
 
-    def __init__(self, avoid: Sequence[str], kept: str, tokenizer: Tokenizer) -> None:
-        self._pieces = tokenizer.pieces
-        self._suffixes = np.flatnonzero([piece[:1].isalpha() for piece in self._pieces])
+    def __init__(self, avoid: Sequence[str], kept: str, tokens: Tokens) -> None:
+        self._pieces = tokens.pieces
+        self._suffixes = tokens.letter_ids
         self._penalty = _PENALTY * len(avoid)
         self._followers: _Followers = defaultdict(Counter)
         self._latest: deque[int] = deque(maxlen=max(_RUNS))
@@ -50,7 +50,7 @@ class Steering:
         self._read = 0
         for text in (*avoid[:-1], kept[-_REACH:] + avoid[-1]):
             self._latest.clear()
-            self._note(tokenizer.encode_fragment(text.encode()))
+            self._note(tokens.spell(text.encode()))
 
     def apply(self, logits: Logits, tokens: Sequence[int]) -> None:
         """Change the logits that follow `tokens`, the prompt and the reply so far.
@@ -77,6 +77,7 @@ class Steering:
 
     def _note(self, tokens: Iterable[int], said: bool = True) -> None:
         for token in tokens:
+            checkpoint()
             piece = self._pieces[token]
             self._digits = self._digits + len(piece) if piece.strip().isdigit() else 0
             if 0 < self._digits <= _COUNTER_DIGITS:
