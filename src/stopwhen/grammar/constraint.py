@@ -42,6 +42,7 @@ class Constraint:
         self._digits = 0
 
     def copy(self) -> Constraint:
+        """One at the same place, which moves on by itself."""
         twin = copy.copy(self)
         twin._parser = self._parser and self._parser.copy(self._parser.param)
         return twin

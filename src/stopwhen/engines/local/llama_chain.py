@@ -54,7 +54,12 @@ class LlamaChain:
     """
 
     def __init__(
-        self, settings: Mapping[str, Any], seed: int, size: int, context: int, dry: DrySamplers
+        self,
+        settings: Mapping[str, Any],
+        seed: int,
+        size: int,
+        context: int,
+        dry: DrySamplers | None,
     ) -> None:
         self._settings = settings
         self._seed = seed
@@ -71,6 +76,7 @@ class LlamaChain:
         if "penalties" in order and self._weights != [1, 0, 0]:
             self.lookback = self._window("repeat_last_n")
         if "dry" in order and settings["dry_multiplier"]:
+            assert dry, "an engine without llama.cpp's vocabulary refuses DRY"
             window = self._window("dry_penalty_last_n")
             self.lookback = max(self.lookback, window)
             # A clone may take megabytes, so it is not made for a job that only waits in the queue.

@@ -16,7 +16,7 @@ from stopwhen.engines.local.runner import Logits
 from stopwhen.params.samplers import DEFAULT_ORDER
 
 if TYPE_CHECKING:
-    from stopwhen.engines.local.llama_chain import LlamaChain
+    from stopwhen.engines.local.llama_chain import DrySamplers, LlamaChain
 
 #: llama.cpp's defaults. A model's file may override some.
 DEFAULTS: Mapping[str, Any] = {
@@ -65,7 +65,7 @@ class Sampler:
         size: How many tokens the vocabulary has.
         prompt: The tokens that the penalties start from.
         context: The most tokens that there can be to look back on.
-        vocabulary: llama.cpp's handle, which only DRY needs.
+        dry: The model's DRY samplers, if it is llama.cpp's.
     """
 
     def __init__(
@@ -74,16 +74,16 @@ class Sampler:
         size: int,
         prompt: Sequence[int],
         context: int,
-        vocabulary: Any = None,
+        dry: DrySamplers | None = None,
     ) -> None:
         self._settings = settings
         seed = settings["seed"]
         seed = secrets.randbelow(_RANDOM_SEED) if seed == -1 else seed % _RANDOM_SEED
         self._chain: LlamaChain | NumpyChain
-        if vocabulary or llama_package.is_usable():
+        if dry or llama_package.is_usable():
             from stopwhen.engines.local import llama_chain
 
-            self._chain = llama_chain.LlamaChain(settings, seed, size, context, vocabulary)
+            self._chain = llama_chain.LlamaChain(settings, seed, size, context, dry)
         else:
             self._chain = NumpyChain(settings, seed, context)
         for token in prompt[max(0, len(prompt) - self._chain.lookback) :]:
