@@ -30,7 +30,7 @@ def capped(*arguments: str) -> contextlib.AbstractContextManager[Server]:
 
 
 def quick_server(*flags: str) -> contextlib.AbstractContextManager[Server]:
-    """The model has one thread, which leaves a core of two for the server's loop and the clients."""
+    """The model has one thread, which leaves a core of two for the event loop and the clients."""
     sizes = ("--parallel", str(SLOTS), "--context", str(CONTEXT), "--threads", "1")
     return capped(str(quick_model()), *sizes, *flags)
 

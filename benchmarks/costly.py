@@ -128,6 +128,11 @@ def turns(count: int) -> list[dict[str, str]]:
     return [{"role": ("user", "assistant")[n % 2], "content": content} for n in range(count)]
 
 
+def calls(count: int) -> list[dict[str, Any]]:
+    function = {"name": "f", "arguments": f'{{"a":[{"[]," * 33_000}0]}}'}
+    return [{"role": "assistant", "tool_calls": [{"function": function}]}] * count
+
+
 def blocks(kind: str) -> list[dict[str, Any]]:
     return [{"role": "user", "content": [{"type": kind, "text": "a"}] * 16_000}] * 6
 
@@ -173,9 +178,11 @@ COSTLY = [
     Costly("a 2 MB chat, n=128", lambda _: chat(prose(2 * MB), n=128), TOO_LONG),
     Costly("a chat of 4,095 messages, 7 MB", lambda _: chat(messages=turns(4_095)), TOO_LONG),
     Costly("a chat of 7 MB of control tokens", lambda _: chat("<|im_end|>" * 700_000), TOO_LONG),
-    Costly("8 MB of empty arrays", lambda _: text(prompt=[[]] * 2_700_000), "MAX_BODY_PARTS"),
-    Costly("twenty such bodies", lambda _: text(prompt=[[]] * 2_700_000), "MAX_BODY_PARTS 429",
+    Costly("8 MB of empty arrays", lambda _: text(prompt=[[]] * 2_700_000), "MAX_JSON_PARTS"),
+    Costly("twenty such bodies", lambda _: text(prompt=[[]] * 2_700_000), "MAX_JSON_PARTS 429",
            clients=20),
+    Costly("the same in the arguments of 80 calls", lambda _: chat(messages=calls(80)),
+           "MAX_JSON_PARTS", patience=5),
     Costly("a million stops", lambda _: text(stop=[1] * 10**6), "MAX_STOPS", patience=5),
     Costly("250,000 unknown fields", lambda _: text(**dict.fromkeys(words(250_000), 1)), "400"),
     Costly("/detokenize, 8 MB", lambda _: post("/detokenize", {"tokens": [40_000] * 1_390_000}),

@@ -1,8 +1,9 @@
 """What a costly request does to a small one beside it, and to `/health`.
 
-    python -m benchmarks.isolation [WORDS ...]
+    python -m benchmarks.isolation [--busy] [WORDS ...]
 
-With words, it runs only the rows whose names have any of them. It exits with 1 on a miss.
+With words, it runs only the rows whose names have any of them. It exits with 1 on a miss. On a
+machine that has other work, `--busy` counts the server's processor time in place of the clock's.
 """
 
 from __future__ import annotations
@@ -33,22 +34,26 @@ class Probe:
         refused: How many times it got anything but a whole reply.
     """
 
-    def __init__(self, url: str, data: bytes) -> None:
+    def __init__(self, server: Server, data: bytes) -> None:
         self.seconds: list[float] = []
         self.refused = 0
-        self._url = url
+        self._url = server.url
+        self._process = psutil.Process(server.process.pid)
         self._data = data
 
     async def run(self, over: asyncio.Event) -> None:
         while not over.is_set():
-            began = time.monotonic()
+            began = self._now()
             self.refused += await exchange(self._url, self._data, patience=20) != "200"
-            self.seconds.append(time.monotonic() - began)
+            self.seconds.append(self._now() - began)
             await asyncio.sleep(0.03)
+
+    def _now(self) -> float:
+        return sum(self._process.cpu_times()[:2]) if "--busy" in sys.argv else time.monotonic()
 
 
 async def alone(server: Server) -> float:
-    probe, over = Probe(server.url, SMALL), asyncio.Event()
+    probe, over = Probe(server, SMALL), asyncio.Event()
     asyncio.get_running_loop().call_later(1.5, over.set)
     await probe.run(over)
     return statistics.median(probe.seconds)
@@ -57,7 +62,7 @@ async def alone(server: Server) -> float:
 async def beside(server: Server, costly: Costly, usual: float) -> bool:
     """Print a row, and return whether it meets the targets."""
     process, over = psutil.Process(server.process.pid), asyncio.Event()
-    small, health, sizes = Probe(server.url, SMALL), Probe(server.url, HEALTH), []
+    small, health, sizes = Probe(server, SMALL), Probe(server, HEALTH), []
 
     async def weigh() -> None:
         while not over.is_set():
@@ -105,4 +110,4 @@ def main(words: list[str]) -> bool:
 
 
 if __name__ == "__main__":
-    sys.exit(not main(sys.argv[1:]))
+    sys.exit(not main([each for each in sys.argv[1:] if each != "--busy"]))

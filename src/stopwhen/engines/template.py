@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-import json
 import re
 import secrets
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from functools import cached_property, lru_cache
+from itertools import accumulate, count, groupby
+from os.path import commonprefix
 from typing import Any, NoReturn
 
 from jinja2 import TemplateError, nodes
@@ -18,6 +19,9 @@ from jinja2.sandbox import SandboxedEnvironment
 
 from stopwhen.errors import ModelError, RequestError
 from stopwhen.formats.inference import ReplyFormat, infer
+from stopwhen.params import gradual_json
+from stopwhen.params.limits import MAX_QUOTED_CONTROLS
+from stopwhen.threads import checkpoint
 
 #: What a model without a template of its own is given, as in llama.cpp.
 CHATML = (
@@ -26,6 +30,9 @@ CHATML = (
     "{% endfor %}"
     "{% if add_generation_prompt %}{{ '<|im_start|>assistant\\n' }}{% endif %}"
 )
+
+#: Characters that are searched at once. A search keeps the GIL.
+_WINDOW = 2**14
 
 
 @dataclass(frozen=True)
@@ -56,7 +63,7 @@ class ChatTemplate:
         self.source = source
         self._tokens = tuple(tokens.items())
         # Some templates append to lists. They are given copies, so that changes nothing of ours.
-        environment = SandboxedEnvironment(
+        environment = _Environment(
             trim_blocks=True, lstrip_blocks=True, extensions=[loopcontrols, _GenerationTag]
         )
         environment.filters["tojson"] = _to_json
@@ -65,7 +72,9 @@ class ChatTemplate:
             self._template = environment.from_string(source)
         except TemplateError as error:
             raise ModelError(f"the chat template is not valid Jinja: {error}") from None
+        controls = list(controls)
         self._controls = control_pattern(controls)
+        self._longest_control = max(map(len, controls), default=0)
         # Digits pass unchanged through every filter that a template might apply.
         self._mark = str(secrets.randbits(128))
 
@@ -114,26 +123,45 @@ class ChatTemplate:
             "add_generation_prompt": add_generation_prompt,
         }
         try:
-            marked = self._template.render(self._marked(context))
+            marked = self._template.render(self._marked(context, count()))
+        except RequestError:
+            raise
         except Exception as error:  # A template is a program, and can fail in any way.
             fault = f"the model's chat template does not take these messages: {error}"
             raise RequestError(fault, param="messages") from None
-        first, *rest = marked.split(self._mark)
-        quoted, length = set(), len(first)
-        for part in rest:
-            quoted.add(length - 1)
-            length += len(part)
-        return Rendered("".join([first, *rest]), frozenset(quoted))
+        parts = marked.split(self._mark)
+        quoted = frozenset(end - 1 for end in accumulate(map(len, parts[:-1])))
+        return Rendered("".join(parts), quoted)
 
-    def _marked(self, value: Any) -> Any:
+    def _marked(self, value: Any, marks: Iterator[int]) -> Any:
         """Put a mark after the first character of every control token's text in the value."""
+        checkpoint()
         if isinstance(value, str):
-            return self._controls.sub(lambda found: found[0][0] + self._mark + found[0][1:], value)
+            parts, done = [], 0
+            for start in self._controls_in(value):
+                if next(marks) >= MAX_QUOTED_CONTROLS:
+                    fault = f"may spell {MAX_QUOTED_CONTROLS} control tokens (MAX_QUOTED_CONTROLS)"
+                    raise RequestError(fault, param="messages")
+                parts.append(value[done : start + 1])
+                done = start + 1
+            return self._mark.join([*parts, value[done:]])
         if isinstance(value, Mapping):
-            return {self._marked(key): self._marked(each) for key, each in value.items()}
+            return {self._marked(key, marks): self._marked(value[key], marks) for key in value}
         if isinstance(value, list | tuple):
-            return [self._marked(each) for each in value]
+            return [self._marked(each, marks) for each in value]
         return value
+
+    def _controls_in(self, text: str) -> Iterator[int]:
+        """Where each control token's text begins."""
+        at = 0
+        while at < len(text):
+            checkpoint()
+            end = at + _WINDOW
+            found = self._controls.search(text, at, end + self._longest_control)
+            if found and found.start() < end:
+                yield found.start()
+                end = found.end()
+            at = end
 
 
 @lru_cache(128)
@@ -149,8 +177,29 @@ def _format_of(source: str, tokens: tuple[tuple[str, str], ...]) -> ReplyFormat:
 
 def control_pattern(controls: Iterable[str]) -> re.Pattern[str]:
     """A pattern for any of the texts, preferring the longest."""
-    texts = sorted(filter(None, controls), key=len, reverse=True)
-    return re.compile("|".join(map(re.escape, texts)) or "(?!)")
+    texts = sorted(set(controls) - {""})
+    return re.compile(_trie(texts) if texts else "(?!)")
+
+
+def _trie(texts: list[str]) -> str:
+    """Share the beginnings of sorted texts. A model may have thousands that begin with `<`."""
+    shared = commonprefix(texts)  # noqa: RUF071
+    rests = [text[len(shared) :] for text in texts]
+    branches = [_trie(list(run)) for _, run in groupby(filter(None, rests), lambda rest: rest[0])]
+    further = f"(?:{'|'.join(branches)}){'' if rests[0] else '?'}" if branches else ""
+    return re.escape(shared) + further
+
+
+class _Environment(SandboxedEnvironment):
+    """Ends a rendering that is no longer wanted. Some templates are quadratic in the messages."""
+
+    def getattr(self, obj: Any, attribute: str) -> Any:
+        checkpoint()
+        return super().getattr(obj, attribute)
+
+    def getitem(self, obj: Any, argument: Any) -> Any:
+        checkpoint()
+        return super().getitem(obj, argument)
 
 
 class _GenerationTag(Extension):
@@ -165,7 +214,7 @@ class _GenerationTag(Extension):
 
 def _to_json(value: object, ensure_ascii: bool = False, **options: Any) -> str:
     # Jinja's own filter escapes HTML and sorts keys, which models were not trained on.
-    return json.dumps(value, ensure_ascii=ensure_ascii, default=_listed, **options)
+    return gradual_json.dumps(value, ensure_ascii=ensure_ascii, default=_listed, **options)
 
 
 def _listed(value: object) -> list[object]:

@@ -8,7 +8,7 @@ from typing import Any
 
 from stopwhen.engines.protocol import Engine
 from stopwhen.engines.template import ChatTemplate, Rendered
-from stopwhen.errors import RequestError, unsupported
+from stopwhen.errors import RequestError, forget_frames, unsupported
 from stopwhen.formats import THINK, Thinking, Toolset, place_after
 from stopwhen.formats.calls import GENERAL
 from stopwhen.formats.inference import ReplyFormat
@@ -26,6 +26,7 @@ from stopwhen.generation.support import lacking
 from stopwhen.generation.tools import Tools, tools_of
 from stopwhen.grammar import Arguments, Grammar, enforceable
 from stopwhen.params import Params, is_neutral
+from stopwhen.threads import checkpoint
 
 
 @dataclass(frozen=True)
@@ -63,11 +64,12 @@ class ChatRenderer:
             try:
                 prompt = template.render(each, add_generation_prompt=opens, variables=variables)
             except RequestError as refusal:
+                forget_frames(refusal)  # They would keep every form of the chat.
                 refusals.append(refusal)
             else:
                 skips = opens and self._params.get("reasoning_effort") == "none"
                 return self._without_thinking(prompt) if skips else prompt
-        raise refusals[0]
+        raise refusals.pop(0)
 
     def _attempts(self, messages: list[Message]) -> Iterator[tuple[list[Message], dict[str, Any]]]:
         form, tools = self._template.format, self._tools
@@ -136,10 +138,10 @@ def _calls(engine: Engine, reply: ReplyFormat, tools: Tools) -> Calls:
         )
     if "grammar" not in engine.supports:
         raise lacking(engine, "tools", "the grammar that tool calls need")
-    arguments = {
-        name: enforceable(Arguments(schema, form.tags, strict=name in tools.strict))
-        for name, schema in tools.callable.items()
-    }
+    arguments = {}
+    for name, schema in tools.callable.items():
+        checkpoint()
+        arguments[name] = enforceable(Arguments(schema, form.tags, strict=name in tools.strict))
     rethinking = ""
     if (thinking := reply.thinking) and form is not GENERAL:
         is_message = thinking.closer == reply.frame.closer

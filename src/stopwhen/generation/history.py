@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import json
 from collections.abc import Iterator, Sequence
 from itertools import takewhile
 
 from stopwhen.formats.calls import fit_id
 from stopwhen.formats.inference import ReplyFormat
 from stopwhen.generation.messages import Message
+from stopwhen.params import gradual_json
 
 #: What a result is taken to answer, once its call has been trimmed from the history.
 _UNKNOWN = {"name": "unknown", "arguments": {}}
@@ -44,7 +44,7 @@ def _fit_call(call: Message, number: int, form: ReplyFormat) -> tuple[str, Messa
     assert form.calls
     given, function = str(call.get("id") or f"call_{number}"), dict(call["function"])
     if form.arguments_as_text:
-        function["arguments"] = json.dumps(function["arguments"], ensure_ascii=False)
+        function["arguments"] = gradual_json.dumps(function["arguments"], ensure_ascii=False)
     new_id = fit_id(form.calls.ids, given, function["name"], number)
     return given, {**call, "id": new_id, "type": "function", "function": function}
 

@@ -2,24 +2,22 @@
 
 from __future__ import annotations
 
-import contextlib
-import json
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, TypeAlias
 
 from stopwhen.errors import RequestError
-from stopwhen.params import Params
+from stopwhen.params import Params, gradual_json
 from stopwhen.params.limits import MAX_MESSAGES
 from stopwhen.params.unicode import mend_surrogates
+from stopwhen.threads import checkpoint
 
 Message: TypeAlias = Mapping[str, Any]
+_Decode: TypeAlias = Callable[[str], Any]
 
 _ROLES = ("system", "developer", "user", "assistant", "tool")
-#: A string, which may lack its end, or else a bracket or a comma.
-_JSON_PART = re.compile(
-    r"""(?P<text>"[^"\\]*(?:(?:\\u[0-9a-fA-F]{4}|\\[^u])[^"\\]*)*)(?P<end>")?|[\[\]{},]"""
-)
+#: A quote, a bracket, a comma, an escape, or the beginning of an escape that was cut short.
+_JSON_MARK = re.compile(r"""["\[\]{},]|\\(?:u[0-9a-fA-F]{4}|[^u])|(?P<cut>\\)""")
 _HALF_A_PAIR = re.compile(r"\\u[dD][89abAB][0-9a-fA-F]{2}\Z")
 
 
@@ -77,19 +75,25 @@ def split_prefill(
 
 def plain_messages(messages: Sequence[Message]) -> list[Message]:
     """Give every message a string as content, and every call its arguments as an object."""
-    return [_plain(message, f"messages[{index}]") for index, message in enumerate(messages)]
+    decode = gradual_json.Decoder(strict=False).decode
+    return [_with_calls(each, f"messages[{index}]", decode) for index, each in enumerate(messages)]
 
 
-def _plain(message: Message, where: str, between_parts: str = "\n") -> Message:
+def _plain(message: Message, where: str, between_parts: str = "\n") -> dict[str, Any]:
     plain = {key: value for key, value in message.items() if value is not None and value != []}
     plain["content"] = _text(message.get("content") or "", f"{where}.content", between_parts)
     if plain["role"] == "developer":
         plain["role"] = "system"
     if thinking := plain.get("reasoning_content") or plain.get("reasoning"):
         plain["reasoning_content"] = _text(thinking, f"{where}.reasoning_content", between_parts)
+    return plain
+
+
+def _with_calls(message: Message, where: str, decode: _Decode) -> Message:
+    plain = _plain(message, where)
     if "tool_calls" in plain:
         try:
-            plain["tool_calls"] = [_call(call) for call in plain["tool_calls"]]
+            plain["tool_calls"] = [_call(call, decode) for call in plain["tool_calls"]]
         except (TypeError, KeyError, AttributeError, RecursionError):
             fault = "each needs a function with a name, and arguments that are a JSON object"
             raise RequestError(fault, param=f"{where}.tool_calls") from None
@@ -109,21 +113,25 @@ def _text(content: object, where: str, between_parts: str) -> str:
     return between_parts.join(texts)
 
 
-def _call(call: Mapping[str, Any]) -> Mapping[str, Any]:
+def _call(call: Mapping[str, Any], decode: _Decode) -> Mapping[str, Any]:
     name, arguments = call["function"]["name"], call["function"].get("arguments") or {}
     if isinstance(arguments, str):
-        arguments = mend_surrogates(_read_arguments(arguments))
+        arguments = mend_surrogates(_read_arguments(arguments, decode))
     if not (isinstance(name, str) and isinstance(arguments, Mapping)):
         raise TypeError
     return {**call, "function": {"name": name, "arguments": arguments}}
 
 
-def _read_arguments(text: str) -> Mapping[str, Any]:
+def _read_arguments(text: str, decode: _Decode) -> Mapping[str, Any]:
     """The object that a model wrote, or as much of it as is there if the reply was cut short."""
     for attempt in _completions(text):
-        with contextlib.suppress(ValueError):
-            if isinstance(value := json.loads(attempt, strict=False), dict):
+        try:
+            if isinstance(value := decode(attempt), dict):
                 return value
+        except RequestError:
+            raise
+        except ValueError:
+            continue
     return {}
 
 
@@ -131,16 +139,21 @@ def _completions(text: str) -> Iterator[str]:
     """The text; then with all that is open closed; then also without its last member."""
     yield text
     closers: list[str] = []
-    last_member = 0
-    for part in _JSON_PART.finditer(text):
-        if part["text"] and not part["end"]:
-            text = _HALF_A_PAIR.sub("", text[: part.end()]) + '"'
+    last_member, in_string = 0, False
+    for mark in _JSON_MARK.finditer(text):
+        checkpoint()
+        if mark["cut"]:
+            text = text[: mark.start()]
             break
-        if part[0] in ("[", "{"):
-            closers.append("]" if part[0] == "[" else "}")
-        elif part[0] in ("]", "}"):
-            del closers[-1:]
-        if not part["text"]:
-            last_member = part.start() if part[0] == "," else part.end()
+        if mark[0] == '"':
+            in_string = not in_string
+        elif not in_string and len(mark[0]) == 1:
+            if mark[0] in "[{":
+                closers.append("]" if mark[0] == "[" else "}")
+            elif mark[0] in "]}":
+                del closers[-1:]
+            last_member = mark.start() if mark[0] == "," else mark.end()
+    if in_string:
+        text = text[:-6] + _HALF_A_PAIR.sub("", text[-6:]) + '"'
     for kept in (text, text[:last_member]):
         yield kept + "".join(reversed(closers))

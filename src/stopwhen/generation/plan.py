@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from numbers import Integral
 from typing import SupportsInt, TypeGuard
@@ -42,6 +42,7 @@ class Plan:
         echo: Whether the prompt is returned ahead of the reply.
         always: The operator's rule.
         cap: The operator's limit on tokens, which holds even if a server ignores `max_tokens`.
+        owner: The same for all the prompts of one request.
     """
 
     prompt: Prompt
@@ -57,6 +58,7 @@ class Plan:
     echo: bool = False
     always: Rule | None = None
     cap: int | None = None
+    owner: Hashable = field(default_factory=object, compare=False)
 
     @cached_property
     def alternatives(self) -> int | None:

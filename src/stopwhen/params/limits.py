@@ -23,3 +23,13 @@ MAX_TOOLS = 512
 
 #: Entries in `messages`.
 MAX_MESSAGES = 4_096
+
+#: Times that the messages of a chat may spell a control token, each of which is kept as text.
+MAX_QUOTED_CONTROLS = 100_000
+
+#: Values in a request's body, or in the arguments of all its calls. A body that is all token ids
+#: has about 1,200,000.
+MAX_JSON_VALUES = 1_500_000
+
+#: Arrays, objects and keys among those.
+MAX_JSON_PARTS = 300_000

@@ -13,6 +13,7 @@ from stopwhen.rules.ban import Ban
 from stopwhen.rules.loop import repetition
 from stopwhen.rules.regex import Regex
 from stopwhen.rules.text import Text
+from stopwhen.threads import checkpoint
 
 BANS: tuple[Literal["banned_strings", "bad_words"], ...] = ("banned_strings", "bad_words")
 
@@ -45,6 +46,7 @@ def _bans(param: Literal["banned_strings", "bad_words"], phrases: Sequence[str])
 
 def _each(param: str, values: Sequence[str], build: Callable[..., Rule]) -> Iterator[Rule]:
     for index, value in enumerate(values):
+        checkpoint()
         where = f"{param}[{index}]" if len(values) > 1 else param
         try:
             yield build(value, param=where)

@@ -7,14 +7,21 @@ from collections.abc import Mapping
 from typing import Any
 
 from stopwhen.errors import RequestError
+from stopwhen.threads import checkpoint
 
 _SURROGATE = re.compile("[\ud800-\udfff]")
+#: Characters that are mended at once, while no other thread runs.
+_WINDOW = 2**16
 
 
 def mend_surrogates(value: Any) -> Any:
     """Put U+FFFD for each lone surrogate, as is left where a tool's output was cut by length."""
+    checkpoint()
     if isinstance(value, str):
-        return value if value.isascii() else _SURROGATE.sub("\ufffd", value)
+        if value.isascii():
+            return value
+        windows = (value[start : start + _WINDOW] for start in range(0, len(value), _WINDOW))
+        return "".join(_SURROGATE.sub("\ufffd", window) for window in windows)
     if isinstance(value, Mapping):
         return {mend_surrogates(key): mend_surrogates(each) for key, each in value.items()}
     return list(map(mend_surrogates, value)) if isinstance(value, list | tuple) else value
@@ -24,6 +31,7 @@ def refuse_surrogates(value: object, param: str) -> None:
     """Refuse a value that has a lone surrogate in a string anywhere inside it."""
     waiting, seen = [value], set()
     while waiting:
+        checkpoint()
         value = waiting.pop()
         if isinstance(value, str) and not value.isascii():
             try:

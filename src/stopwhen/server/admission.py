@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 from starlette.requests import ClientDisconnect, Request
 
 from stopwhen.errors import forget_frames
+from stopwhen.params.limits import MAX_JSON_VALUES
 from stopwhen.server import limits
 from stopwhen.server.body import parse_body
 from stopwhen.server.service import Service
@@ -51,7 +52,7 @@ class Admission:
         self._size = sum(map(len, self._pieces))
         if self._is_large:
             values = sum(map(_estimate_values, self._pieces))
-            self._values = min(values, limits.MAX_BODY_VALUES)
+            self._values = min(values, MAX_JSON_VALUES)
         self.widen(1)
 
     def widen(self, choices: int, prompts: int = 1) -> None:

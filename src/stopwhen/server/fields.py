@@ -50,8 +50,8 @@ def read_params(
         foreign |= {name: params.pop(name) for name in lacked}
         params["passed_on"] = {**params.get("passed_on", {}), **foreign}
     else:
-        if unknown == "ignore" and (names := sorted(foreign.keys() - KNOWN)):
-            logger.warning("ignored unknown parameters: %.200a", names)
+        if unknown == "ignore" and (names := [name for name in foreign if name not in KNOWN]):
+            logger.warning("ignored unknown parameters: %.200a", names[:_LISTED])
             foreign = {name: foreign[name] for name in foreign.keys() & KNOWN}
         refused = [name for name in foreign if _asks(name, foreign[name])]
         refused += [name for name in lacked if not is_neutral(name, params)]

@@ -6,12 +6,6 @@ MAX_BODY_BYTES = 8 * 2**20
 #: Levels of arrays and objects inside one another in a request's body.
 MAX_BODY_DEPTH = 128
 
-#: Values in a request's body. One that is all token ids has about 1,200,000.
-MAX_BODY_VALUES = 1_500_000
-
-#: Arrays, objects and keys in a request's body.
-MAX_BODY_PARTS = 300_000
-
 #: Bytes of all the bodies that are still arriving. Past it, the largest and slowest gets a 429.
 MAX_UPLOADING_BYTES = 128 * 2**20
 

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import json
 from collections.abc import Iterator
 
 from stopwhen.engines import Engine
 from stopwhen.errors import RequestError, unsupported
+from stopwhen.params import gradual_json
 from stopwhen.server.wire.base import Json
 from stopwhen.server.wire.translation import (
     Translation,
@@ -91,7 +91,9 @@ class MessagesRequest(Translation):
                 "name": str(name),
                 "input": dict(arguments),
             }:
-                self.call(call_id, name, json.dumps(arguments, ensure_ascii=False), block, message)
+                self.call(
+                    call_id, name, gradual_json.dumps(arguments, ensure_ascii=False), block, message
+                )
             case "user", {"type": "tool_result", "tool_use_id": str(call_id)}:
                 failure = [text_part("Error:")] if block.get("is_error") else []
                 parts = _parts(block.get("content"), f"{where}.content", _CONTENT)
@@ -106,7 +108,7 @@ class MessagesRequest(Translation):
             if not isinstance(name := tool.get("name"), str):
                 raise RequestError("is required, as a string", param=f"{where}.name")
             if examples := tool.get("input_examples"):
-                listed = f"Examples of input: {json.dumps(examples, ensure_ascii=False)}"
+                listed = f"Examples of input: {gradual_json.dumps(examples, ensure_ascii=False)}"
                 tool = tool | {"description": f"{tool.get('description') or ''}\n{listed}".strip()}
             self.offer(name, tool, tool.get("input_schema"), where, "input_schema")
         choice = self.take("tool_choice")

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from stopwhen.engines import Engine
 from stopwhen.errors import RequestError, unsupported
+from stopwhen.params import gradual_json
 from stopwhen.server.wire.base import Json
 from stopwhen.server.wire.translation import (
     Translation,
@@ -84,7 +85,7 @@ class ResponsesRequest(Translation):
         self.settings = {name: self.fields.get(name, usual) for name, usual in _REPEATED.items()}
         for name, value in self.settings.items():
             try:
-                json.dumps(value, allow_nan=False)
+                gradual_json.dumps(value, allow_nan=False)
             except ValueError:
                 raise RequestError("has a number that is too large", param=name) from None
         self.tools: dict[str, Tool] = {}

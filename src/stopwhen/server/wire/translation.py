@@ -14,6 +14,7 @@ from stopwhen.engines import Engine
 from stopwhen.errors import RequestError, StopwhenError, unsupported
 from stopwhen.params.limits import MAX_MESSAGES
 from stopwhen.server.wire.base import Json
+from stopwhen.threads import checkpoint
 
 _PACKED = "stopwhen:"
 _STEP = re.compile(r"[.\[]")
@@ -163,6 +164,7 @@ def entries(given: object, where: str) -> Iterator[tuple[Json, str]]:
         fault = f"may have {4 * MAX_MESSAGES} entries, which is four times MAX_MESSAGES"
         raise RequestError(fault, param=where)
     for index, entry in enumerate(given or ()):
+        checkpoint()
         if not isinstance(entry, dict):
             raise RequestError("must be an object", param=f"{where}[{index}]")
         yield entry, f"{where}[{index}]"
