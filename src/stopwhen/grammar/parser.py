@@ -126,6 +126,13 @@ class Parser:
         self._raise_if_failed()
         return forced
 
+    def forced_text(self) -> bytes:
+        """The text that must come next, even where several tokens could spell it."""
+        if self._terminals and not self._terminals.only_markup:
+            return b""
+        # 0xff begins a special token.
+        return self._readings[0].compute_ff_bytes().partition(b"\xff")[0]
+
     def _moves(self, token: int) -> list[tuple[llguidance.LLMatcher, int]]:
         if not 0 <= token < len(self._tokens.pieces):
             return []
