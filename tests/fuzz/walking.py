@@ -36,17 +36,23 @@ def accepts(grammar, text):
 
 def random_reply(grammar, random):
     """The text of a walk that the mask led to an end, or None if it did not get there."""
-    constraint, pieces = VOCABULARY.compiler.constrain(grammar), []
     try:
-        for _ in range(LONGEST_WALK):
-            tokens = allowed(constraint, VOCABULARY)
-            likely = random.random() < 0.4 and tokens & CLOSERS
-            token = random.choice(sorted(likely or tokens))
-            assert constraint.allows(token), (pieces, token)
-            if token in VOCABULARY.end_ids:
-                return b"".join(pieces).decode()
-            constraint.accept(token)
-            pieces.append(VOCABULARY.pieces[token])
+        reply = random_walk(grammar, random)
     except RequestError as error:
-        assert "MAX_" in error.message, (pieces, error)
+        assert "MAX_" in error.message, error
+        return None
+    return None if reply is None else reply.decode()
+
+
+def random_walk(grammar, random):
+    constraint, reply = VOCABULARY.compiler.constrain(grammar), b""
+    for _ in range(LONGEST_WALK):
+        tokens = allowed(constraint, VOCABULARY)
+        likely = random.random() < 0.4 and tokens & CLOSERS
+        token = random.choice(sorted(likely or tokens))
+        assert constraint.allows(token), (reply, token)
+        if token in VOCABULARY.end_ids:
+            return reply
+        constraint.accept(token)
+        reply += VOCABULARY.pieces[token]
     return None

@@ -6,7 +6,7 @@ import json
 from stopwhen.formats.markup import atoms
 from stopwhen.grammar import accepts
 from tests.formats.replies import pieces, plan, text_of
-from tests.formats.round_trip import TOOLS, written
+from tests.formats.round_trip import TOOLS, rendering, written
 from tests.fuzz.harness import DIVIDER, other_cuts
 from tests.generation.templates import QWEN3
 
@@ -17,7 +17,15 @@ FAMILIES = [
 ]
 
 #: A case's first character picks the family.
-SEEDS = [chr(number) + written(name)[0] for number, name in enumerate(FAMILIES)]
+SEEDS = [
+    chr(number) + text
+    for number, name in enumerate(FAMILIES)
+    for text in (
+        written(name)[0],
+        rendering(name, "Hm", "", [("save_note", {"text": "a", "line": 1})]),
+        rendering(name, "", "So", [("find.all", {"where": {"tags": ["a"]}})]),
+    )
+]
 WORDS = [
     *sorted({atom for seed in SEEDS for atom in atoms(seed) if 1 < len(atom.encode()) < 64}),
     *("```\n", "\n\n", "\r\n", " " * 60, "`", "\\u", "\\ud83d", "\\x4", "\\'", '\\"', "1e999"),
@@ -37,9 +45,16 @@ def check(case):
     for parts in other_cuts(text):
         assert summary(pieces(start, parts)) == whole, (parts, summary(pieces(start, parts)), whole)
     calls = whole[-1]
-    if calls and accepts(start.calls.grammar, text_of(found, "call")):
-        assert all(isinstance(json.loads(arguments), dict) for _, arguments in calls), calls
+    if not all(is_object(arguments) for _, arguments in calls):
+        assert not accepts(start.calls.grammar, text_of(found, "call")), calls
     return bool(calls)
+
+
+def is_object(text):
+    try:
+        return isinstance(json.loads(text), dict)
+    except ValueError:
+        return False
 
 
 def summary(found):

@@ -7,7 +7,7 @@ from stopwhen.errors import RequestError
 from stopwhen.grammar import Gbnf, gbnf
 from stopwhen.grammar.graph import Character, Either, Series, Token, walk
 from tests.fuzz.harness import DIVIDER, random_for
-from tests.fuzz.walking import accepts, assert_explained, is_usable, random_reply
+from tests.fuzz.walking import accepts, assert_explained, is_usable, random_reply, random_walk
 
 LONGEST_TEXT = 10
 
@@ -36,8 +36,8 @@ def check(case):
         return False
     rules = gbnf.parse(source, "grammar")
     if any(isinstance(node, Token) for node in walk(Either(list(rules.values())))):
-        try:
-            random_reply(grammar, random_for(case))
+        try:  # A token terminal may take half a character, or lead to a dead end.
+            random_walk(grammar, random_for(case))
         except RequestError as error:
             assert_explained(error)
         return True

@@ -19,8 +19,9 @@ def check(case):
         return False
     try:
         compiled = re.compile(pattern)
-    except re.error:
-        raise AssertionError("it is taken, though re refuses it") from None
+    except re.error as error:
+        assert "template" in str(error)  # The obsolete flag (?t) is passed over.
+        return False
     for text in [*texts, pattern]:
         try:
             found = streamed(rule, [text])
