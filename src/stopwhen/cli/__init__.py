@@ -49,7 +49,7 @@ def _stopwhen(
         bool, typer.Option("--version", callback=_show_version, help="Show the version and exit.")
     ] = False,
 ) -> None:
-    """End a language model's generation on any condition."""
+    """Rules that stop a language model, send it back, insert text or end a vote."""
 
 
 def main() -> None:

@@ -16,11 +16,11 @@ from stopwhen.rules import Rule, ban
 
 Phrases = Annotated[
     list[str] | None,
-    typer.Option("--ban", metavar="PHRASE", help="A phrase to go back from. Repeatable."),
+    typer.Option("--ban", metavar="PHRASE", help="A phrase that no reply may have. Repeatable."),
 ]
 Files = Annotated[
     list[Path] | None,
-    typer.Option(metavar="FILE", help="A file of such phrases, one on each line. Repeatable."),
+    typer.Option(metavar="FILE", help="A file of banned phrases, one on each line. Repeatable."),
 ]
 
 _QUOTED = re.compile(r'["“](.+)["”],?')

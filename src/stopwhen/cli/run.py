@@ -30,11 +30,11 @@ def run(
         Path | None, typer.Option(help="A file of prompts: JSONL, JSON, CSV, TSV or text.")
     ] = None,
     output: Annotated[
-        Path | None, typer.Option(help="The JSONL file for their replies. A run resumes in it.")
+        Path | None, typer.Option(help="The JSONL file for the replies. A rerun resumes it.")
     ] = None,
     template: Annotated[
         str | None,
-        typer.Option(help="Their prompt, with {column} for a row's values; or @FILE."),
+        typer.Option(help="Each row's prompt, with {column} for its values; or @FILE."),
     ] = None,
     table: Annotated[
         Path | None,

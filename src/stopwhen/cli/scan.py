@@ -37,7 +37,10 @@ def scan(
     ] = False,
     as_json: Annotated[bool, typer.Option("--json", help="Report as JSON.")] = False,
 ) -> None:
-    """Replay rules over saved outputs: what fires, where, and how much it saves."""
+    """Try rules on saved outputs.
+
+    Shows in which rows they fire, where, and how much they would have saved. No model is loaded.
+    """
     from stopwhen.cli.replay import scan_file
 
     if not (stop_when or stop_regex or ban or ban_file):

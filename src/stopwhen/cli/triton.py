@@ -44,9 +44,10 @@ def install(
     ] = 32,
     name: Annotated[str, typer.Option(help="What to call the new model.")] = "stopwhen",
 ) -> None:
-    """Add a model that stands in for ensemble and tensorrt_llm_bls, and stops on rules.
+    """Add a model that stops on rules to a model repository.
 
-    It goes in a new folder beside the other models. Nothing else is changed.
+    It takes the requests of ensemble and tensorrt_llm_bls. It goes in a new folder beside the other
+    models, and nothing else is changed.
     """
     from stopwhen.cli.printable import Lines
     from stopwhen.integrations.triton.install import install as add_model
