@@ -1,6 +1,8 @@
 """The real server, on a thread and a free loopback port."""
 
 import contextlib
+import json
+import socket
 import threading
 import time
 
@@ -35,3 +37,18 @@ def eventually(condition, patience=60):
     while not condition():
         assert time.monotonic() < deadline, "it never happened"
         time.sleep(0.005)
+
+
+def posting(route, body, *, missing=0):
+    """The bytes of a request, whose body may lack its end."""
+    data = body if isinstance(body, bytes) else json.dumps(body).encode()
+    head = f"POST {route} HTTP/1.1\r\nHost: x\r\nContent-Type: application/json\r\n"
+    return f"{head}Content-Length: {len(data) + missing}\r\n\r\n".encode() + data
+
+
+@contextlib.contextmanager
+def connected(url, sent):
+    """Yield a bare socket, on which those bytes have been sent."""
+    with socket.create_connection(("127.0.0.1", int(url.rpartition(":")[2])), 60) as connection:
+        connection.sendall(sent)
+        yield connection

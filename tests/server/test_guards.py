@@ -18,7 +18,7 @@ from stopwhen.server import limits
 from stopwhen.server.listening import bind, serve, warn_if_open
 from stopwhen.server.service import Settings
 from tests.scripted import ScriptedEngine
-from tests.serving import eventually, serving
+from tests.serving import connected, eventually, posting, serving
 
 ROUTE = "/v1/completions"
 PROMPT = {"prompt": "a private matter"}
@@ -32,14 +32,9 @@ def server(*scripts, **settings):
         yield http, engine
 
 
-@contextlib.contextmanager
 def unread(http, **params):
     """Send a request, and never read its response."""
-    body = json.dumps(PROMPT | params).encode()
-    head = f"POST {ROUTE} HTTP/1.1\r\nHost: x\r\nContent-Type: application/json\r\n"
-    with socket.create_connection((http.base_url.host, http.base_url.port)) as connection:
-        connection.sendall(f"{head}Content-Length: {len(body)}\r\n\r\n".encode() + body)
-        yield
+    return connected(str(http.base_url), posting(ROUTE, PROMPT | params))
 
 
 def metrics(http):

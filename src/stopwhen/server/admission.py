@@ -41,6 +41,8 @@ class Admission:
     def __exit__(self, _: object, error: BaseException | None, __: object) -> bool:
         self._pieces = []
         self._held.close()
+        if self._is_large or not self._size:  # An upload that failed may have been large.
+            self._service.heap.trim_soon()
         if isinstance(error, ClientDisconnect):
             forget_frames(error)
             return True

@@ -95,6 +95,10 @@ class Connection(HttpToolsProtocol):
             self.flow.pause_reading()
             self.loop.call_soon(self._read_on)
 
+    def on_message_begin(self) -> None:
+        self._unparsed = self._unparsed or 1  # It may have come with the end of the last.
+        super().on_message_begin()
+
     def on_header(self, name: bytes, value: bytes) -> None:
         if len(self.headers) >= limits.MAX_HEADERS:
             fault = f"a request may have {limits.MAX_HEADERS} headers (MAX_HEADERS)"

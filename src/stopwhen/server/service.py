@@ -13,6 +13,7 @@ from stopwhen.params import Functions
 from stopwhen.rules import Rule
 from stopwhen.server import limits
 from stopwhen.server.fields import UnknownParams
+from stopwhen.server.heap import Heap
 from stopwhen.server.metrics import Metrics
 from stopwhen.server.occupancy import Occupancy
 from stopwhen.server.uploads import Uploads
@@ -60,6 +61,7 @@ class Service:
         self.metrics = Metrics(rule for rule in (settings.always, settings.stop_when) if rule)
         self.uploads = Uploads()
         self.threads_for_large = ThreadPoolExecutor(limits.MAX_LARGE_THREADS, "stopwhen-large")
+        self.heap = Heap(lambda: not self._own_choices)
         self.kept = 0
         self._own_choices = 0
 
