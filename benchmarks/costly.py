@@ -196,6 +196,9 @@ COSTLY = [
         "/v1/responses", {"input": blocks("input_text")}), TOO_LONG),
     Costly("/v1/responses, 7 MB", lambda _: post("/v1/responses", {"input": turns(4_095)}),
            TOO_LONG),
+    Costly("/v1/responses, 7 MB of metadata to repeat", lambda _: post("/v1/responses", {
+        "input": "a", "max_output_tokens": 1, "stream": True, "metadata": {"a": [1.5] * 1_400_000},
+    }), "MAX_REPEATED_VALUES", patience=8),
     Costly("/v1/messages, 96,000 blocks", lambda _: chat(
         route="/v1/messages", messages=blocks("text")), TOO_LONG),
     Costly("count_tokens, 1 MB", lambda _: chat(

@@ -1,3 +1,6 @@
+import random
+import re
+
 import pytest
 
 import stopwhen as sw
@@ -30,3 +33,20 @@ def test_json_keeps_its_order_and_its_characters_as_in_transformers():
 def test_a_broken_template_is_the_models_fault():
     with pytest.raises(sw.ModelError, match="not valid Jinja"):
         ChatTemplate("{% for %}")
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_control_tokens_are_quoted_wherever_the_longest_first_would_find_them(seed, monkeypatch):
+    monkeypatch.setattr("stopwhen.engines.template._WINDOW", 7)
+    chance = random.Random(seed)
+    controls = {"".join(chance.choices("<|a>", k=chance.randint(2, 5))) for _ in range(12)}
+    text = "".join(chance.choices("<|a> ", k=300))
+    plain = re.compile("|".join(map(re.escape, sorted(controls, key=len, reverse=True))))
+    rendered = ChatTemplate("{{ messages[0].content }}", {}, controls).render([{"content": text}])
+    assert rendered.text == text
+    assert rendered.quoted == {found.start() for found in plain.finditer(text)}
+
+
+def test_the_control_tokens_that_a_chat_spells_are_limited():
+    with pytest.raises(ValueError, match="MAX_QUOTED_CONTROLS"):
+        ChatTemplate("", {}, ["<s>"]).render([{"content": "<s>" * 50_001}] * 2)

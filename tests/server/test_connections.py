@@ -111,6 +111,20 @@ def test_waiting_connections_make_way_and_a_running_request_does_not(sent):
         assert engine.open == 1
 
 
+def test_unread_responses_share_a_budget(monkeypatch):
+    monkeypatch.setattr(limits, "MAX_UNSENT_BYTES", 2**20)
+    engine, size = ScriptedEngine(""), 15 * 2**20
+
+    async def detokenize(_):
+        return b"a" * size
+
+    engine.detokenize = detokenize
+    with serving(engine) as url, connected(url, posting("/detokenize", {})) as unread:
+        assert unread.recv(12) == b"HTTP/1.1 200"
+        assert len(httpx.post(f"{url}/detokenize", json={}, timeout=60).json()["content"]) == size
+        assert len(until_closed(unread)) < size
+
+
 def test_past_the_open_files_comes_a_429_and_health_still_answers():
     engine = ScriptedEngine(["a", 600.0])
     engine.relays = True

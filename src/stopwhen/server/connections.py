@@ -33,6 +33,7 @@ class Connections:
         # In the order in which they began to wait.
         self._uploading: dict[Connection, None] = {}
         self._silent: dict[Connection, None] = {}
+        self._unread: dict[Connection, None] = {}
 
     def protocol(self) -> type[Connection]:
         """The class for uvicorn to make its connections from."""
@@ -44,6 +45,7 @@ class Connections:
         self._silent.pop(connection, None)
         if phase is None:
             self._open.discard(connection)
+            self._unread.pop(connection, None)
             return
         self._open.add(connection)
         if phase is not Phase.RESPONSE:
@@ -52,6 +54,17 @@ class Connections:
         while len(self._open) > self._capacity and (self._silent or self._uploading):
             oldest = next(iter(max(self._silent, self._uploading, key=len)))
             oldest.dismiss(busy(f"all {self._capacity} connections are in use (MAX_CONNECTIONS)"))
+
+    def note_unread(self, connection: Connection) -> None:
+        """Note a finished response that waits for its reader. Past the budget, the oldest go."""
+        self._unread.pop(connection, None)
+        self._unread = {each: None for each in self._unread if each.unsent}
+        total = connection.unsent + sum(each.unsent for each in self._unread)
+        while self._unread and total > limits.MAX_UNSENT_BYTES:
+            oldest = next(iter(self._unread))
+            total -= oldest.unsent
+            oldest.drop()
+        self._unread[connection] = None
 
 
 class Connection(HttpToolsProtocol):
@@ -68,6 +81,10 @@ class Connection(HttpToolsProtocol):
         self._is_closed = False
         self._unparsed = 0  # Bytes since the last part of a request that the parser gave up.
 
+    @property
+    def unsent(self) -> int:
+        return self.transport.get_write_buffer_size()
+
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
         self._enter(Phase.HEAD)
@@ -76,9 +93,6 @@ class Connection(HttpToolsProtocol):
         self._leave()
         self._unset_keepalive_if_required()  # After a reset, uvicorn's timer would keep all this.
         super().connection_lost(exc)
-        for cycle in self._unanswered:  # It tells only the last of several.
-            cycle.disconnected, cycle.body = True, bytearray()
-            cycle.message_event.set()
         self._unanswered.clear()
         self.pipeline.clear()
         self.cycle = None  # type: ignore[assignment]
@@ -127,6 +141,8 @@ class Connection(HttpToolsProtocol):
     def on_response_complete(self) -> None:
         if self._unanswered:
             self._unanswered.pop(0).body = bytearray()
+        if self.unsent > limits.SMALL_BODY_BYTES:
+            self.peers.note_unread(self)
         super().on_response_complete()
         self._settle()
 
@@ -141,14 +157,16 @@ class Connection(HttpToolsProtocol):
         is_answered = is_unasked or self._phase is Phase.SURPLUS
         has_begun = any(cycle.response_started for cycle in self._unanswered)
         self._leave()
-        if self.transport.get_write_buffer_size():
+        if self.unsent:
             self.transport.abort()
         elif not self.transport.is_closing():
             if not (is_answered or has_begun):
                 self.transport.write(_raw(error, self.scope.get("path", "") if self.scope else ""))
             self.transport.close()
-        for cycle in self._unanswered:
-            cycle.disconnected = True
+
+    def drop(self) -> None:
+        self._leave()
+        self.transport.abort()
 
     def _stop_parsing(self, error: StopwhenError) -> None:
         self.dismiss(error)
@@ -193,6 +211,9 @@ class Connection(HttpToolsProtocol):
         if self._deadline:
             self._deadline.cancel()
             self._deadline = None
+        for cycle in self._unanswered:  # uvicorn would tell only the last of several.
+            cycle.disconnected, cycle.body = True, bytearray()
+            cycle.message_event.set()
         self.peers.update(self, None)
 
 

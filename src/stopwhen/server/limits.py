@@ -13,6 +13,9 @@ MAX_UPLOADING_BYTES = 128 * 2**20
 #: a prompt counts once for each choice. Past it comes a 429.
 MAX_KEPT_BYTES = 512 * 2**20
 
+#: Bytes of all the finished responses that wait to be read. Past it, the oldest are dropped.
+MAX_UNSENT_BYTES = 256 * 2**20
+
 #: Bytes in a body that is small. It is outside `MAX_KEPT_BYTES`, and never waits for a larger one.
 SMALL_BODY_BYTES = 32_768
 
@@ -52,6 +55,9 @@ MAX_IDLE_SECONDS = 75
 
 #: Seconds that requests are given to finish after a SIGTERM.
 MAX_DRAIN_SECONDS = 60
+
+#: Values in the tools, the metadata and the other settings that `/v1/responses` sends back.
+MAX_REPEATED_VALUES = 100_000
 
 #: Tokens that `/tokenize` spells out for `with_pieces`.
 MAX_PIECES = 131_072

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import json
+import math
 import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
 from stopwhen.engines import Engine
 from stopwhen.errors import RequestError, unsupported
-from stopwhen.params import gradual_json
+from stopwhen.server import limits
 from stopwhen.server.wire.base import Json
 from stopwhen.server.wire.translation import (
     Translation,
@@ -83,11 +84,7 @@ class ResponsesRequest(Translation):
     def __init__(self, body: Json, engine: Engine) -> None:
         super().__init__(body, engine, history="input")
         self.settings = {name: self.fields.get(name, usual) for name, usual in _REPEATED.items()}
-        for name, value in self.settings.items():
-            try:
-                gradual_json.dumps(value, allow_nan=False)
-            except ValueError:
-                raise RequestError("has a number that is too large", param=name) from None
+        _check_repeatable(self.settings)
         self.tools: dict[str, Tool] = {}
         self.discard(*_BOOKKEEPING)
         for name, remedy in _NEEDS_STATE.items():
@@ -254,3 +251,19 @@ def _parts(content: object, where: str) -> Iterator[Json]:
                 yield part
             case _:
                 raise unreadable(part, place, _PARTS)
+
+
+def _check_repeatable(settings: Json) -> None:
+    """Several events repeat the settings, and are encoded on the event loop."""
+    room = limits.MAX_REPEATED_VALUES
+    for name in settings:
+        waiting = [settings[name]]
+        while waiting:
+            value = waiting.pop()
+            if isinstance(value, float) and not math.isfinite(value):
+                raise RequestError("has a number that is too large", param=name)
+            if isinstance(value, dict | list):
+                if (room := room - len(value)) < 0:
+                    fault = f"a response repeats at most {limits.MAX_REPEATED_VALUES} values"
+                    raise RequestError(f"{fault} (MAX_REPEATED_VALUES)", param=name)
+                waiting += value.values() if isinstance(value, dict) else value
