@@ -36,7 +36,8 @@ class ChunkQueue:
         self.unaccepted = set(range(prompts))
         self._n = n
         self._first_text = io.StringIO(newline="")
-        self._changed = asyncio.Event()
+        self._loop = asyncio.get_running_loop()
+        self._readers: list[asyncio.Future[None]] = []  # An `Event` costs several times as much.
         self._has_room = asyncio.Event()
 
     @property
@@ -50,13 +51,13 @@ class ChunkQueue:
 
     def accept(self, index: int) -> None:
         self.unaccepted.discard(index // self._n)
-        self._changed.set()
+        self.wake_reader()
 
     def put(self, chunk: Chunk) -> Awaitable[object] | None:
         self.chunks.append(chunk)
         if not chunk.index:
             self._first_text.write(chunk.text)
-        self._changed.set()
+        self.wake_reader()
         if len(self.chunks) < MAX_UNREAD_CHUNKS or chunk.finish_reason:
             return None
         self._has_room.clear()
@@ -64,12 +65,15 @@ class ChunkQueue:
 
     def take(self) -> list[Chunk]:
         chunks, self.chunks = self.chunks, []
-        self._has_room.set()
+        if len(chunks) >= MAX_UNREAD_CHUNKS:
+            self._has_room.set()
         return chunks
 
     def wake_reader(self) -> None:
-        self._changed.set()
+        while self._readers:
+            if not (reader := self._readers.pop()).done():
+                reader.set_result(None)
 
     def next_change(self) -> Awaitable[object]:
-        self._changed.clear()
-        return self._changed.wait()
+        self._readers.append(reader := self._loop.create_future())
+        return reader

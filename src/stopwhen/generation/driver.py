@@ -208,6 +208,8 @@ class Driver:
             avoid=tuple(self._avoid),
             ruled_out=machine.editor.backtracker.ruled_out(),
             lease=self._lease,
+            memo=plan.memo,
+            owner=plan.owner,
         )
 
     async def _note_prompt(self, step: Step) -> None:

@@ -81,17 +81,19 @@ class Generation:
         Raises:
             StopwhenError: A choice failed, and every chunk before that has been read.
         """
+        queue = self._queue
         while True:
-            chunks = self._queue.take()
-            if streamed and self._vote:
-                chunks = [chunk for chunk in chunks if not chunk.index % self.n]
-            if chunks:
-                return chunks
+            if queue.chunks:
+                chunks = queue.take()
+                if streamed and self._vote:
+                    chunks = [chunk for chunk in chunks if not chunk.index % self.n]
+                if chunks:
+                    return chunks
             if self.error:
                 raise self.error
             if not self._unfinished:
                 return []
-            await self._queue.next_change()
+            await queue.next_change()
 
     async def reply(self) -> Reply:
         """Wait for the whole reply. A failure is its `error`, rather than raised."""

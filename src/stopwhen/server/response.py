@@ -5,21 +5,33 @@ from __future__ import annotations
 import asyncio
 import functools
 import time
+from collections.abc import Callable, Sequence
+from itertools import accumulate
 
 from starlette.datastructures import Headers
 from starlette.requests import Request
 from starlette.responses import Response
-from starlette.types import Message, Receive, Scope, Send
+from starlette.types import Receive, Scope, Send
 
-from stopwhen.errors import StopwhenError
+from stopwhen.errors import StopwhenError, forget_frames
 from stopwhen.generation.generation import Generation
+from stopwhen.generation.holding import Holding
 from stopwhen.generation.replies import Chunk
 from stopwhen.server import limits
-from stopwhen.server.request import parse_body, plan_request, read_body
+from stopwhen.server.admission import Admission
+from stopwhen.server.request import plan_request
 from stopwhen.server.rule_header import with_header_rule
 from stopwhen.server.service import Service
-from stopwhen.server.wire.base import Wire, encode, frame
+from stopwhen.server.wire.base import Json, Wire, encode_whole, frame
 from stopwhen.server.wire.openai import Framer
+from stopwhen.threads import in_thread
+
+#: Chunks or logprobs that take about a millisecond to encode.
+_FEW = 500
+#: How often a stream with running usage reports it, while its text is held.
+_PROGRESS_SECONDS = 0.25
+#: A long ending is written this much at a time, since the server copies what it is given.
+_WRITE_BYTES = 2**20
 
 _STREAM_HEADERS = [
     (b"content-type", b"text/event-stream; charset=utf-8"),
@@ -43,20 +55,21 @@ class GeneratingResponse(Response):
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         self._send = send
         service = self._service
-        with service.metrics.recording(scope["path"]) as self._record:
-            with service.admit(1):
-                body = await read_body(Request(scope, receive))
-                # Templates, patterns and schemas can be large, and this loop serves everyone.
-                self._wire = await asyncio.to_thread(self._plan, body, Headers(scope=scope))
-            del body
+        with (
+            service.metrics.recording(scope["path"]) as self._record,
+            Admission(Request(scope, receive), service) as admission,
+        ):
+            await admission.receive()
+            # Templates, patterns and schemas can be large, and this loop serves everyone.
+            self._wire = await admission.prepare(self._plan, Headers(scope=scope))
             request = self._wire.request
             self._record.model, self._streaming = request.model, request.stream
-            with service.admit(request.choices):
-                await self._supervise(asyncio.create_task(self._respond()), receive)
+            admission.widen(request.choices, len(request.plans))
+            await self._supervise(asyncio.create_task(self._respond()), receive)
 
-    def _plan(self, body: bytes, headers: Headers) -> Wire:
+    def _plan(self, fields: Json, headers: Headers) -> Wire:
         service = self._service
-        fields = with_header_rule(parse_body(body), headers, service.settings.functions)
+        fields = with_header_rule(fields, headers, service.settings.functions)
         plan = functools.partial(plan_request, service=service, chat=self._format.chat)
         return self._format.read(fields, service.engine, plan)
 
@@ -98,6 +111,7 @@ class GeneratingResponse(Response):
                 raise
             await self._finish(frame(self._wire.error_events(error)))
             self._record.fail(error)
+            forget_frames(error)
         finally:
             self._streaming = False
 
@@ -108,9 +122,14 @@ class GeneratingResponse(Response):
             if not self._wire.ask_less(refusal):
                 raise
             generation = await self._start()
+        request = self._wire.request
+        reports = request.stream and request.continuous_usage
+        reporter = asyncio.create_task(self._report_progress(generation)) if reports else None
         try:
-            await (self._stream if self._wire.request.stream else self._whole)(generation)
+            await (self._stream if request.stream else self._whole)(generation)
         finally:
+            if reporter:
+                reporter.cancel()
             generation.cancel()
             self._record.usage = generation.usage()
 
@@ -120,50 +139,84 @@ class GeneratingResponse(Response):
 
     async def _whole(self, generation: Generation) -> None:
         chunks: list[Chunk] = []
-        while more := await self._read(generation):
+        held = Holding()
+        while more := await generation.read():
+            self._note(more)
+            held.add(more)
             chunks += more
-        body = encode(self._wire.whole(chunks, generation.usage())).encode()
+        usage = generation.usage()
+        body = await _encoded(chunks, lambda: encode_whole(self._wire.whole(chunks, usage)))
         headers = [(b"content-type", b"application/json"), (b"content-length", b"%d" % len(body))]
         await self._begin(headers)
         await self._finish(body)
 
     async def _stream(self, generation: Generation) -> None:
         wire, framer = self._wire, Framer(self._wire)
+        held = Holding() if wire.keeps_all else None
         await self._write(b"")
-        chunks = await self._read(generation)
+        chunks = await generation.read(streamed=True)
         wire.first_usage = generation.usage()
         while chunks:
-            if not wire.request.continuous_usage:
-                await self._write(b"".join(map(framer.frame, chunks)))
-            elif events := [event for chunk in chunks for event in wire.events(chunk)]:
-                events[-1]["usage"] = generation.usage().to_json()
-                await self._write(frame(events))
-            chunks = await self._read(generation)
-        await self._finish(frame(wire.last_events(generation.usage())) + wire.terminator)
+            self._note(chunks)
+            if held:
+                held.add(chunks)
+            usage = generation.usage() if wire.request.continuous_usage else None
+            if wire.has_logprobs:
+                data = await _encoded(chunks, functools.partial(framer.frame, chunks, usage))
+            else:
+                data = framer.frame(chunks, usage)
+            if data:
+                await self._transmit(data)
+            chunks = await generation.read(streamed=True)
+        usage = generation.usage()
+        if held and (wire.has_logprobs or usage.completion_tokens > _FEW):
+            data = await in_thread(lambda: frame(wire.last_events(usage)))
+        else:
+            data = frame(wire.last_events(usage))
+        await self._finish(data + wire.terminator)
 
-    async def _read(self, generation: Generation) -> list[Chunk]:
-        chunks = await generation.read(streamed=self._wire.request.stream)
+    async def _report_progress(self, generation: Generation) -> None:
+        """Keep the usage running while a rule holds the text, or a vote has yet to be settled."""
+        reported = 0
+        while True:
+            await asyncio.sleep(_PROGRESS_SECONDS)
+            if self._writing or time.monotonic() - self._last_write < _PROGRESS_SECONDS:
+                continue
+            usage = generation.usage()
+            if self._streaming and usage.completion_tokens > reported:
+                reported = usage.completion_tokens
+                await self._write(frame(self._wire.progress_events(usage)))
+
+    def _note(self, chunks: list[Chunk]) -> None:
         self._record.note(chunks)
         self._wire.note(chunks)
-        return chunks
 
     async def _begin(self, headers: list[tuple[bytes, bytes]]) -> None:
         self._has_begun = True
-        await self._transmit({"type": "http.response.start", "status": 200, "headers": headers})
+        await self._send({"type": "http.response.start", "status": 200, "headers": headers})
 
     async def _write(self, data: bytes) -> None:
         if not self._has_begun:
             data = frame(self._wire.first_events()) + data
             await self._begin(_STREAM_HEADERS)
         if data:
-            await self._transmit({"type": "http.response.body", "body": data, "more_body": True})
+            await self._transmit(data)
 
     async def _finish(self, data: bytes) -> None:
         self._streaming = False
-        await self._transmit({"type": "http.response.body", "body": data})
+        starts = range(0, len(data) or 1, _WRITE_BYTES)
+        for start in starts:
+            await self._transmit(data[start : start + _WRITE_BYTES], more=start < starts[-1])
         self._record.status = 200
 
-    async def _transmit(self, message: Message) -> None:
+    async def _transmit(self, data: bytes, *, more: bool = True) -> None:
         self._writing, self._last_write = True, time.monotonic()
-        await self._send(message)
+        await self._send({"type": "http.response.body", "body": data, "more_body": more})
         self._writing = False
+
+
+async def _encoded(chunks: Sequence[Chunk], encode: Callable[[], bytes]) -> bytes:
+    """Encode a few chunks here, and more of them, or many logprobs, on a thread."""
+    logprobs = (1 + len(each.top) for chunk in chunks for each in chunk.logprobs)
+    is_much = len(chunks) > _FEW or any(count > _FEW for count in accumulate(logprobs))
+    return await in_thread(encode) if is_much else encode()

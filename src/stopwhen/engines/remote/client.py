@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import asyncio
 import base64
-import json
+import errno
 import re
-from collections.abc import AsyncGenerator, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import AsyncGenerator, AsyncIterator, Iterator
+from contextlib import asynccontextmanager, contextmanager, suppress
 from dataclasses import dataclass, field
 from typing import Any, NoReturn
 from urllib.parse import parse_qsl, unquote, urlsplit
@@ -17,13 +17,14 @@ import aiohttp
 from pydantic_core import from_json
 
 from stopwhen.engines.limits import MAX_ANSWER_BYTES
-from stopwhen.engines.remote.events import DONE, EventParser, LineParser
+from stopwhen.engines.remote.bodies import Encoded, encoded, sendable
+from stopwhen.engines.remote.events import EventParser, LineParser
 from stopwhen.engines.remote.faults import SHORTEST_KEY, UNAVAILABLE, Faults
 from stopwhen.engines.remote.silence import SilenceError, Watch, Watchdog
-from stopwhen.errors import EngineError, RequestError
+from stopwhen.errors import EngineError, RequestError, busy
+from stopwhen.threads import in_thread
 
 _CONNECT_SECONDS = 10
-#: How long the end of a whole response is waited for, so that its connection can be used again.
 _LINGER_SECONDS = 0.05
 #: What may wait for a slow reader, in each stream, before the server is made to wait instead.
 _BUFFER_BYTES = 2**14
@@ -72,6 +73,29 @@ class Address:
         return f"{url}?{self.query}" if self.query else url
 
 
+class EventStream:
+    """A response that is being streamed. It is no generator: each one is a cost to every token.
+
+    Attributes:
+        receive: Waits for more bytes. There are none only at the end.
+        parse: Gives the events that they complete. One that is too long is a `ValueError`.
+        watch: The time-out, which its reader has to keep from running out.
+    """
+
+    def __init__(self, response: aiohttp.ClientResponse, watch: Watch) -> None:
+        has_lines = response.content_type == "application/x-ndjson"
+        self._content = response.content
+        self.receive = response.content.readany
+        self.parse = (LineParser() if has_lines else EventParser()).feed
+        self.watch = watch
+
+    async def linger(self) -> None:
+        """Wait a moment for the end of the response, so that its connection can be used again."""
+        if not self._content.is_eof():
+            with suppress(aiohttp.ClientError, asyncio.TimeoutError, OSError):
+                await asyncio.wait_for(self._content.wait_eof(), _LINGER_SECONDS)
+
+
 class Client:
     """Keeps a pool of connections, on whichever event loop is using it.
 
@@ -105,44 +129,27 @@ class Client:
 
     async def ask(self, route: str, body: Any = None, *, within: float | None = None) -> Any:
         """Get a route's JSON, or post to it if there is a body."""
-        return _decoded(await self.fetch(route, _encoded(body), within=within))
+        data = None if body is None else await in_thread(encoded, body)
+        return _decoded(await self.fetch(route, data, within=within))
 
     async def fetch(self, route: str, data: bytes | None, *, within: float | None = None) -> bytes:
         """The same for a body and an answer that are only passed on."""
         with self._watched() as watch:
-            response = await self._send(route, data, watch, within)
+            response = await self._send(route, None if data is None else [data], watch, within)
             answer = await self._read(response, watch)
         if not response.ok:
             raise self.faults.reported(_decoded(answer), response.status, response.headers)
         return answer
 
-    async def stream(self, route: str, body: Any) -> AsyncGenerator[list[bytes]]:
-        """Post to a route, and yield its events as they come, up to and with `[DONE]`.
-
-        Closing this before then hangs up, which servers take as a cancellation.
-        """
-        data = _encoded(body)
+    @asynccontextmanager
+    async def stream(self, route: str, data: Encoded) -> AsyncIterator[EventStream]:
+        """Post to a route for a stream. Leaving before its end hangs up, which cancels it."""
         with self._watched() as watch:
             response = await self._send(route, data, watch)
-            kind = response.content_type
-            parser = LineParser() if kind == "application/x-ndjson" else EventParser()
             try:
-                if not response.ok or kind in ("application/json", "text/html"):
+                if not response.ok or response.content_type in ("application/json", "text/html"):
                     await self._refuse(response, watch)
-                while block := await response.content.readany():
-                    try:
-                        events = parser.feed(block)
-                    except ValueError as error:
-                        raise self.faults.broken(f"sent too much: {error}") from None
-                    if not events:
-                        continue
-                    watch.is_paused = True
-                    if DONE in events:
-                        yield events[: events.index(DONE) + 1]
-                        await _linger(response)
-                        return
-                    yield events
-                    watch.resume()
+                yield EventStream(response, watch)
             finally:
                 response.close()
 
@@ -168,6 +175,8 @@ class Client:
             return self.faults.broken(fault, code="engine_timeout", status=504)
         if isinstance(error, asyncio.TimeoutError):
             return self.faults.broken("did not answer in time", code="engine_timeout", status=504)
+        if isinstance(error, OSError) and error.errno in (errno.EMFILE, errno.ENFILE):
+            return busy("no more files can be opened (ulimit -n)")
         if isinstance(error, aiohttp.ClientConnectorError):
             return self.faults.broken(f"cannot be reached: {error.os_error}", code=UNAVAILABLE)
         if isinstance(error, aiohttp.ClientResponseError):
@@ -175,13 +184,14 @@ class Client:
         return self.faults.broken("broke the connection before it had finished", code=UNAVAILABLE)
 
     async def _send(
-        self, route: str, data: bytes | None, watch: Watch, within: float | None = None
+        self, route: str, data: Encoded | None, watch: Watch, within: float | None = None
     ) -> aiohttp.ClientResponse:
         session = await self._session()
         sending = session.request(
             "GET" if data is None else "POST",
             self._address.of(route),
-            data=data,
+            data=None if data is None else sendable(data),
+            headers=None if data is None else {"Content-Length": str(sum(map(len, data)))},
             proxy=self._proxy,
             allow_redirects=False,
             timeout=aiohttp.ClientTimeout(total=within, sock_connect=_CONNECT_SECONDS),
@@ -236,25 +246,12 @@ class Client:
                 yield session
 
 
-def _encoded(body: Any) -> bytes | None:
-    try:
-        return None if body is None else json.dumps(body, allow_nan=False).encode()
-    except (TypeError, ValueError, RecursionError) as error:
-        raise RequestError(f"the request cannot be sent as JSON: {error}") from None
-
-
 def _decoded(answer: bytes) -> Any:
     """As JSON if it is that, or else as text."""
     try:
         return from_json(answer)
     except ValueError:
         return answer.decode(errors="replace")
-
-
-async def _linger(response: aiohttp.ClientResponse) -> None:
-    if not response.content.is_eof():
-        with suppress(aiohttp.ClientError, asyncio.TimeoutError, OSError):
-            await asyncio.wait_for(response.content.wait_eof(), _LINGER_SECONDS)
 
 
 def _proxy_for(url: str) -> str | None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import logging
 import re
-from collections.abc import AsyncGenerator, AsyncIterator, Sequence
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import aclosing, asynccontextmanager
 from dataclasses import replace
@@ -14,9 +14,11 @@ from typing import Any
 from stopwhen.engines.control_tokens import CONTROL_TOKEN
 from stopwhen.engines.extras import Json
 from stopwhen.engines.limits import MAX_MODELS_REMEMBERED, MAX_RETRIES
+from stopwhen.engines.memo import Memo
 from stopwhen.engines.options import EngineOptions, check_options
 from stopwhen.engines.protocol import Conversation, Engine, PromptInfo, Request, Status, Step
 from stopwhen.engines.remote import ollama
+from stopwhen.engines.remote.bodies import encode_shared
 from stopwhen.engines.remote.client import Address, Client
 from stopwhen.engines.remote.corrections import corrected, fields_refused
 from stopwhen.engines.remote.dialects import ANY_SUPPORTS, DIALECTS, Dialect
@@ -30,6 +32,7 @@ from stopwhen.engines.remote.shapes import checked, has_schema
 from stopwhen.engines.remote.steps import ChunkReader
 from stopwhen.engines.remote.thinking import open_thinking, refuse_unless_closable
 from stopwhen.errors import RequestError, StopwhenError
+from stopwhen.threads import in_thread
 
 logger = logging.getLogger("stopwhen")
 
@@ -83,9 +86,10 @@ class RemoteEngine(Engine):
         self._running += 1
         try:
             first, rest = await _start(server, request)
-            async with aclosing(rest), aclosing(_chain(first, rest)) as steps:
+            async with aclosing(rest):
                 await open_thinking(server, request, first, rest)
                 await refuse_unless_closable(server, request, first, rest)
+                steps = _Chain(first, rest)
                 if has_schema(request):
                     async with aclosing(checked(steps, request, self._client.faults)) as passed:
                         yield passed
@@ -168,7 +172,9 @@ async def _start(server: Server, request: Request) -> tuple[list[Step], AsyncGen
     model, retries = payload.body.get("model", ""), 0
     refused = known = server.refuses.get(model, server.dialect.ignores)
     while True:
-        body = corrected(payload.body | length.fields, refused)
+        body = payload.body | length.fields
+        if refused:  # To correct it is to go over every message.
+            body = await in_thread(corrected, body, refused)
         steps = _read(server, request, body, payload, echo)
         try:
             first = [await anext(steps)]
@@ -216,22 +222,43 @@ async def _read(
 ) -> AsyncGenerator[Step]:
     route, translate = "chat/completions" if "messages" in body else "completions", None
     if server.dialect.is_ollama and ollama.needs_own_api(body):
-        (route, body), translate = await asyncio.to_thread(ollama.to_request, body), ollama.to_chunk
+        (route, body), translate = await in_thread(ollama.to_request, body), ollama.to_chunk
     reader = ChunkReader(server, request, payload.unwanted, echo, translate)
+    data = await encode_shared(body, request.memo or Memo())
     try:
-        async with aclosing(server.client.stream(route, body)) as stream:
-            async for events in stream:
+        async with server.client.stream(route, data) as stream:
+            watch = stream.watch
+            while not reader.is_done and (block := await stream.receive()):
+                try:
+                    events = stream.parse(block)
+                except ValueError as error:
+                    raise server.client.faults.broken(f"sent too much: {error}") from None
                 for event in events:
-                    for step in reader.read(event):
-                        yield step
+                    steps = reader.read(event)
+                    if steps or not reader.is_idle:
+                        watch.is_paused = True
+                        for step in steps:
+                            yield step
+                        watch.resume()
+            await stream.linger()
     except StopwhenError:
         if reader.finish is None or reader.went_on:  # Else only the usage can have been lost.
             raise
     yield reader.last_step()
 
 
-async def _chain(first: list[Step], rest: AsyncGenerator[Step]) -> AsyncGenerator[Step]:
-    for step in first:
-        yield step
-    async for step in rest:
-        yield step
+class _Chain:
+    """The steps that were read ahead, and then the rest, with no generator in their way."""
+
+    def __init__(self, first: list[Step], rest: AsyncIterator[Step]) -> None:
+        self._first = first[::-1]
+        self._rest = rest
+
+    def __aiter__(self) -> _Chain:
+        return self
+
+    def __anext__(self) -> Awaitable[Step]:
+        return self._read_ahead() if self._first else self._rest.__anext__()
+
+    async def _read_ahead(self) -> Step:
+        return self._first.pop()

@@ -13,6 +13,7 @@ from stopwhen.engines.limits import MAX_EVENT_BYTES
 #: The event that ends one of OpenAI's streams.
 DONE = b"[DONE]"
 
+_CR, _LF = b"\r\n"
 _PING = re.compile(rb"event: ?(ping|keep-?alive|heartbeat)\s")
 _FIRST_HALF = re.compile(rb'\\ud[89ab][0-9a-f]{2}(?=")', re.IGNORECASE)
 _BEFORE_SECOND_HALF = re.compile(rb'(?<=")(?=\\ud[c-f][0-9a-f]{2})', re.IGNORECASE)
@@ -31,6 +32,14 @@ class EventParser:
         if self._after_return:
             block = block.removeprefix(b"\n")
         self._after_return = block.endswith(b"\r")
+        line = block[:-2]
+        is_one_line = block[-2:] == b"\n\n" and _LF not in line and _CR not in line
+        if (
+            is_one_line
+            and line[:7] == b"data: {"
+            and not (self._line or self._data or self._is_ping)
+        ):
+            return [line[6:].rstrip()]  # As nearly every block is, unless the reader is behind.
         events = []
         for line in block.splitlines(keepends=True):
             if line[-1] not in b"\r\n":

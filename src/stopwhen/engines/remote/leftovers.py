@@ -18,6 +18,7 @@ class Leftovers:
     Attributes:
         response, choice: What was left of the latest chunk, and of its choice.
         blank_message: What was left of the latest delta that had nothing to add.
+        deltas: How many have had something to add.
         pending: The extras that no step has taken yet.
         usage, timings: The latest, which go with the last step.
     """
@@ -26,6 +27,7 @@ class Leftovers:
         self.response: Json = {}
         self.choice: Json = {}
         self.blank_message: Json = {}
+        self.deltas = 0
         self.has_thinking = False
         self.pending: list[Extras] = []
         self.usage: Json = {}
@@ -56,7 +58,9 @@ class Leftovers:
             name: each for name, each in left.items() if each is not None or name == "refusal"
         }
         message.pop("role", None)
-        if not any(message.values()):
+        if any(message.values()):
+            self.deltas += 1
+        else:
             self.blank_message = left
         if message:
             self.pending.append(Extras(message=finite(message)))

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-import asyncio
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 from stopwhen.engines.healing import split_space
+from stopwhen.engines.memo import Memo
 from stopwhen.engines.protocol import Conversation, Request
 from stopwhen.engines.remote.faults import optional_route
 from stopwhen.engines.remote.fields import grammar_fields, parameter_fields, stop_fields
@@ -16,6 +17,7 @@ from stopwhen.engines.remote.server import Server
 from stopwhen.engines.remote.thinking import split_thinking, translate_thinking
 from stopwhen.engines.template import Rendered
 from stopwhen.errors import unsupported
+from stopwhen.threads import in_thread
 
 
 @dataclass
@@ -50,7 +52,10 @@ async def payload_of(server: Server, request: Request) -> Payload:
     if grammar := request.grammar:
         start = request.prefix[request.grammar_from :]
         asked: Any = params.get("response_format", {})
-        body |= await asyncio.to_thread(grammar_fields, grammar, dialect, asked, start, space)
+        translate = partial(grammar_fields, grammar, dialect, asked, start, space)
+        memo = request.memo or Memo()
+        async with memo.turn:
+            body |= await in_thread(memo.once, (grammar, dialect.title, start, space), translate)
     unwanted = StepFilter(space=bool(space), tokens_left=most if space or most == 0 else None)
     unwanted.closer = closer
     payload = Payload(body, unwanted)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import asyncio
 from collections import defaultdict
 from collections.abc import AsyncGenerator, AsyncIterator, Mapping, Sequence
 from typing import Any
@@ -13,6 +12,7 @@ from stopwhen.engines.remote.thinking import split_thinking
 from stopwhen.formats import CallDelta
 from stopwhen.grammar import JsonSchema
 from stopwhen.grammar.checking import breach
+from stopwhen.threads import in_thread
 
 
 def has_schema(request: Request) -> bool:
@@ -31,7 +31,7 @@ async def checked(
         calls += step.calls
         is_exempt |= bool(step.extras and "content" in step.extras.names)  # The model refuses.
         is_finished = step.finish in ("stop", "tool_calls") and not is_exempt
-        if is_finished and (fault := await asyncio.to_thread(_fault, request, texts, calls)):
+        if is_finished and (fault := await in_thread(_fault, request, texts, calls)):
             raise faults.broken(fault, code="schema_not_enforced")
         yield step
 

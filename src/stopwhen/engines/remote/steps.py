@@ -28,6 +28,8 @@ class ChunkReader:
     Attributes:
         finish: Why the server ended the reply. Its usage may still be to come.
         went_on: Whether text has come after that, so that only `[DONE]` shows the reply is whole.
+        is_done: Whether that has come. Nothing after it is read.
+        is_idle: Whether the latest event without a step was no sign of progress either.
     """
 
     def __init__(
@@ -39,7 +41,8 @@ class ChunkReader:
         translate: Callable[[Json], Json] | None = None,
     ) -> None:
         self.finish: FinishReason | None = None
-        self.went_on = False
+        self.went_on = self.is_done = self.is_idle = False
+        self._progress: object = None
         self._request = request
         self._dialect = server.dialect
         self._faults = server.client.faults
@@ -57,8 +60,8 @@ class ChunkReader:
         self._timed = False
 
     def read(self, event: bytes) -> Sequence[Step]:
-        if event == DONE:
-            self.went_on = False
+        if event == DONE or self.is_done:
+            self.went_on, self.is_done = False, True
             return ()
         finish = self.finish
         try:
@@ -90,6 +93,8 @@ class ChunkReader:
         choices, leftovers = chunk.pop("choices", None), self._leftovers
         step = self._content(choices[0], chunk) if choices else Step()
         total = self._read_usage(chunk)
+        if not choices and self._dialect.is_stopwhen and not self.finish:
+            return self._no_step(total)  # It holds their text, which will come with their count.
         chunk.pop("obfuscation", None)  # OpenAI's padding
         if chunk != leftovers.response:
             leftovers.note_response(chunk)
@@ -109,23 +114,30 @@ class ChunkReader:
             step = self._filter.apply(step)
         if self.finish and not shows:  # The end token, or a correction of the count.
             self._unseen += step.tokens
-            return ()
+            return self._no_step(total)
         if self._prompt_info_is_new:
             step.prompt_info, self._prompt_info_is_new = self._prompt_info, False
         if not step.tokens and step == _NOTHING:
-            return ()
+            return self._no_step(total)
         if leftovers.pending:
             step.extras = leftovers.take()
         return _token_by_token(step) if len(step.logprobs) > 1 else (step,)
+
+    def _no_step(self, total: int | None) -> Sequence[Step]:
+        progress = max(total or 0, self._counted), self.finish, self._leftovers.deltas
+        self.is_idle, self._progress = progress == self._progress, progress
+        return ()
 
     def _content(self, choice: Json, chunk: Json) -> Step:
         if (delta := choice.pop("delta", None)) is None:
             step = Step(choice.pop("text", None) or "")
         else:
-            step = self._message(delta)
-        if not isinstance(step.text, str):
+            step = Step(delta.pop("content", None) or "")
+            if delta:
+                self._message(delta, step)
+        if type(step.text) is not str:
             step.reasoning, step.text = split_parts(step.text)
-        if not isinstance(step.reasoning, str):
+        if type(step.reasoning) is not str:
             raise TypeError
         if ids := choice.pop("token_ids", None):
             step.token_ids = list(map(int, ids))
@@ -146,10 +158,9 @@ class ChunkReader:
             self._end(reason, step, choice.get("stop_reason") or choice.get("matched_stop"))
         return step
 
-    def _message(self, delta: Json) -> Step:
-        step, leftovers = Step(delta.pop("content", None) or ""), self._leftovers
-        if not delta:
-            return step
+    def _message(self, delta: Json, step: Step) -> None:
+        """Read what a delta has beside its content."""
+        leftovers = self._leftovers
         usual, newer = delta.pop("reasoning_content", None), delta.pop("reasoning", None)
         if usual or newer:
             step.reasoning = usual or newer
@@ -163,7 +174,6 @@ class ChunkReader:
                 step.text = delta.pop("refusal")
                 leftovers.note_refusal()
             leftovers.note_message(delta)
-        return step
 
     def _end(self, reason: str, step: Step, matched: object) -> None:
         """Note the end of the reply, at the stop string or token `matched` if the server says."""

@@ -42,8 +42,8 @@ class Detector:
     """The `Matcher` of a loop rule.
 
     It reads in blocks of a fixed size, so that it cannot matter how the text arrives. Unless it
-    is `cutting`, it lets blocks gather for as long as none could settle a match: read together, they
-    cost far less.
+    is `cutting`, it lets blocks gather for as long as none could settle a match: read together,
+    they cost far less.
 
     Args:
         patience: How much repetition to sit through, as a multiple of the normal amount.

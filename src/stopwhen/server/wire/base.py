@@ -7,6 +7,7 @@ import math
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from typing import Any, ClassVar, TypeAlias
 
 from starlette.responses import Response
@@ -16,13 +17,25 @@ from stopwhen.engines import Engine
 from stopwhen.errors import StopwhenError
 from stopwhen.generation.replies import Choice, Chunk, Usage
 from stopwhen.server.request import PlannedRequest
+from stopwhen.threads import checkpoint
 from stopwhen.transcript import Logprob
 
 Json: TypeAlias = dict[str, Any]
 #: Checks and plans a body that has the fields of the chat or the completions route.
 Plans: TypeAlias = Callable[[Json], PlannedRequest]
 
-encode = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
+#: A value that is made only as it is encoded. The encoder lets go of the GIL at each one.
+Deferred: TypeAlias = Callable[[], Any]
+
+
+def _make(deferred: Deferred) -> Any:
+    checkpoint()
+    return deferred()
+
+
+_encoder = partial(json.JSONEncoder, separators=(",", ":"), check_circular=False, default=_make)
+encode = _encoder().encode
+_encode_readably = _encoder(ensure_ascii=False).encode
 
 _ERROR_TYPES = {401: "authentication_error", 429: "rate_limit_error"}
 _ANTHROPIC_ERROR_TYPES = _ERROR_TYPES | {
@@ -47,6 +60,8 @@ class Wire(ABC):
     """
 
     chat: ClassVar[bool] = False
+    #: Whether a stream keeps what it has sent, to repeat it at the end.
+    keeps_all: ClassVar[bool] = True
     #: What a stream that did not fail ends with.
     terminator: ClassVar[bytes] = b""
     #: What a silent stream is sent.
@@ -79,12 +94,21 @@ class Wire(ABC):
     def first_events(self) -> Iterable[Json]:
         return ()
 
+    def progress_events(self, usage: Usage) -> Iterable[Json]:
+        """What tells a client of the tokens that have been generated, while their text is held."""
+        return ()
+
     def last_events(self, usage: Usage) -> Iterable[Json]:
         return ()
 
     def error_events(self, error: StopwhenError) -> Iterable[Json]:
         """What a stream that has failed ends with."""
         return [error_body(error)]
+
+
+def encode_whole(body: object) -> bytes:
+    """JSON in UTF-8, which a person can read too. A lone surrogate becomes its JSON escape."""
+    return _encode_readably(body).encode(errors="backslashreplace")
 
 
 def frame(events: Iterable[Json]) -> bytes:
@@ -141,11 +165,14 @@ def ending(part: Choice | Chunk) -> Json:
     return fields
 
 
-def token_entries(logprobs: Iterable[Logprob], *, ids: bool = False) -> list[Json]:
+def token_entries(logprobs: Iterable[Logprob], *, ids: bool = False) -> list[Deferred]:
     """Logprobs as the chat route has them, and with `ids`, as llama-server does."""
 
     def entry(each: Logprob) -> Json:
         fields = {"token": each.token, "logprob": each.logprob, "bytes": list(each.bytes)}
         return {"id": each.id, **fields} if ids else fields
 
-    return [entry(each) | {"top_logprobs": list(map(entry, each.top))} for each in logprobs]
+    def with_top(each: Logprob) -> Json:
+        return entry(each) | {"top_logprobs": list(map(entry, each.top))}
+
+    return [partial(with_top, each) for each in logprobs]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
+from functools import partial
 
 from stopwhen.generation.replies import Choice, Chunk
 from stopwhen.server.request import PlannedRequest
@@ -32,7 +33,7 @@ class CompletionsWire(OpenAiWire):
         return {
             "tokens": [each.token for each in part.logprobs],
             "token_logprobs": [each.logprob for each in part.logprobs],
-            "top_logprobs": list(map(_alternatives, part.logprobs)),
+            "top_logprobs": [partial(_alternatives, each) for each in part.logprobs],
             "text_offset": offsets[::-1],
         }
 

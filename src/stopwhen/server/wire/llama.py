@@ -14,6 +14,8 @@ _NOT_SETTINGS = ("stop_when", "passed_on")
 
 
 class LlamaWire(Wire):
+    keeps_all = False
+
     def __init__(self, request: PlannedRequest) -> None:
         super().__init__(request)
         self._began = time.monotonic()

@@ -22,6 +22,7 @@ class OpenAiWire(Wire):
         names: That server's names for the fields of a message, where they are not ours.
     """
 
+    keeps_all = False
     terminator = b"data: [DONE]\n\n"
     id_prefix: ClassVar[str]
     whole_object: ClassVar[str]
@@ -67,6 +68,10 @@ class OpenAiWire(Wire):
     def event(self, *choices: Json) -> Json:
         return {**self._head, "choices": choices}
 
+    def progress_events(self, usage: Usage) -> Iterable[Json]:
+        self._is_labelled = True
+        return [self.event() | {"usage": usage.to_json()}]
+
     def last_events(self, usage: Usage) -> Iterable[Json]:
         return [self.event() | {"usage": self._usage(usage)}] if self.request.include_usage else []
 
@@ -108,13 +113,27 @@ class Framer:
         )
         self._around: dict[int, list[bytes]] = {}
 
-    def frame(self, chunk: Chunk) -> bytes:
-        around = self._around.get(chunk.index)
-        more = chunk.finish_reason or chunk.reasoning or chunk.tool_calls or chunk.extras
-        if around and chunk.text and not more:
-            return encode_basestring_ascii(chunk.text).encode().join(around)
+    def frame(self, chunks: Sequence[Chunk], usage: Usage | None) -> bytes:
+        """All their events, of which the last has the `usage` so far, if that is given."""
+        if usage:
+            events = [event for chunk in chunks for event in self._wire.events(chunk)]
+            for last in events[-1:]:
+                last["usage"] = usage.to_json()
+            return frame(events)
+        frames = []
+        for chunk in chunks:
+            around = self._around.get(chunk.index)
+            more = chunk.finish_reason or chunk.reasoning or chunk.tool_calls or chunk.extras
+            if around and chunk.text and not more:
+                frames.append(encode_basestring_ascii(chunk.text).encode().join(around))
+            else:
+                frames.append(self._in_full(chunk))
+        return b"".join(frames)
+
+    def _in_full(self, chunk: Chunk) -> bytes:
         events = frame(self._wire.events(chunk))
-        if self._uniform and (not around or (chunk.extras and chunk.extras.names)):
+        is_renamed = chunk.extras and chunk.extras.names
+        if self._uniform and (chunk.index not in self._around or is_renamed):
             blank = secrets.token_hex()
             sample = frame(self._wire.events(Chunk(chunk.index, blank)))
             self._around[chunk.index] = sample.split(encode(blank).encode())

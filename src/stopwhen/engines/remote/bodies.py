@@ -1,0 +1,75 @@
+"""Encodes the bodies of requests. A long prompt is encoded once, and all its choices share it."""
+
+from __future__ import annotations
+
+import asyncio
+import json
+from collections.abc import AsyncIterator, Mapping, Sequence
+from typing import Any, TypeAlias
+
+from stopwhen.engines.memo import Memo
+from stopwhen.errors import RequestError
+from stopwhen.threads import in_thread
+
+#: A body, in parts that are sent one after another.
+Encoded: TypeAlias = Sequence[bytes]
+
+#: A value with no more items and characters than about this is encoded on the event loop.
+_SMALL = 20_000
+#: Bytes that are written before other requests get their turn.
+_WRITE_BYTES = 2**16
+
+
+def encoded(value: Any) -> bytes:
+    try:
+        return json.dumps(value, allow_nan=False).encode()
+    except (TypeError, ValueError, RecursionError) as error:
+        raise RequestError(f"the request cannot be sent as JSON: {error}") from None
+
+
+async def encode_shared(body: Mapping[str, Any], memo: Memo) -> Encoded:
+    """Encode a body, with the same bytes for each large field that another choice has sent."""
+    if _is_small(body):
+        return [encoded(body)]
+    async with memo.turn:
+        return await in_thread(_in_parts, body, memo)
+
+
+def sendable(body: Encoded) -> bytes | AsyncIterator[memoryview]:
+    """What aiohttp is given. Only plain bytes go out in one write with the headers."""
+    return b"".join(body) if sum(map(len, body)) <= _WRITE_BYTES else _gradually(body)
+
+
+def _in_parts(body: Mapping[str, Any], memo: Memo) -> Encoded:
+    parts = []
+    for name, value in body.items():
+        parts += [b"%b%b: " % (b", " if parts else b"{", encoded(name)), _shared(name, value, memo)]
+    return [*parts, b"}"]
+
+
+def _shared(name: str, value: Any, memo: Memo) -> bytes:
+    if _is_small(value):
+        return encoded(value)
+    # Comparing is quick, since the choices' values are, or are made of, the same objects.
+    first, data = memo.once(("encoded", name), lambda: (value, encoded(value)))
+    return data if value is first or value == first else encoded(value)
+
+
+def _is_small(value: Any) -> bool:
+    """It takes no longer to find out than to encode a value that is."""
+    room, unseen = _SMALL, [value]
+    while unseen and room > 0:
+        each = unseen.pop()
+        if isinstance(each, str):
+            room -= len(each)
+        elif isinstance(each, dict | list | tuple) and (room := room - 20 * len(each)) > 0:
+            unseen += each.values() if isinstance(each, dict) else each
+    return room > 0
+
+
+async def _gradually(body: Encoded) -> AsyncIterator[memoryview]:
+    for part in map(memoryview, body):
+        for start in range(0, len(part), _WRITE_BYTES):
+            if start:
+                await asyncio.sleep(0)
+            yield part[start : start + _WRITE_BYTES]
