@@ -9,6 +9,7 @@ from __future__ import annotations
 import base64
 import functools
 import hashlib
+import re
 from importlib.resources import files
 
 from fastapi import FastAPI
@@ -18,6 +19,7 @@ from stopwhen.engines import Engine
 
 #: What the page adds to a request to make its reply repeatable, where the engine takes it.
 _REPEATABLE = ("seed", "cache_prompt")
+_IMPORT = re.compile(r'^import \{[^}]*\} from "\./(\w+\.js)";\n', re.MULTILINE)
 
 
 def add_playground_routes(app: FastAPI, engine: Engine) -> None:
@@ -25,10 +27,10 @@ def add_playground_routes(app: FastAPI, engine: Engine) -> None:
 
     @app.get("/playground.json", include_in_schema=False)
     async def offer() -> Response:
-        """The models to pick from, with any default first, and the parameters that apply."""
+        """The models to pick from, the default if there is one, and the parameters that apply."""
         models = await engine.models()  # This also finds out what kind a remote server is.
         takes = [name for name in _REPEATABLE if name in engine.supports]
-        return JSONResponse({"models": models, "takes": takes})
+        return JSONResponse({"models": models, "model": engine.model, "takes": takes})
 
 
 async def playground() -> Response:
@@ -39,7 +41,7 @@ async def playground() -> Response:
 @functools.cache
 def _assemble() -> tuple[str, str]:
     style = _read("playground.css")
-    script = "".join(map(_read, ("examples.js", "snippets.js", "reply.js", "playground.js")))
+    script = _linked("playground.js", set())
     page = (
         _read("playground.html")
         .replace("<style></style>", f"<style>{style}</style>")
@@ -51,6 +53,16 @@ def _assemble() -> tuple[str, str]:
         "frame-ancestors 'none'; require-trusted-types-for 'script'"
     )
     return page, policy
+
+
+def _linked(name: str, seen: set[str]) -> str:
+    """A module after those that it imports, as one module. So no two may declare the same name."""
+    if name in seen:
+        return ""
+    seen.add(name)
+    source = _read(name)
+    imported = [_linked(each, seen) for each in _IMPORT.findall(source)]
+    return "".join([*imported, _IMPORT.sub("", source)])
 
 
 def _read(name: str) -> str:

@@ -1,96 +1,92 @@
-// The reply: read from the stream, and shown. Text goes in only as text nodes.
+// The reply's panel, from the first event to the last.
 
-const element = (id) => document.getElementById(id);
+import { element, showText } from "./dom.js";
+import { describeEnding } from "./ending.js";
+import { showMarks } from "./marks.js";
+import { showTally } from "./tally.js";
 
-/** Yield each event of a response. Throw whatever error it reports, or if it breaks off. */
-async function* events(response) {
-  if (!response.ok) {
-    const report = await response.json().catch(() => null);
-    throw new Error(report?.error?.message ?? `The server answered ${response.status}.`);
-  }
-  const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
-  let unfinished = "";
-  for (let part = await reader.read(); !part.done; part = await reader.read()) {
-    const lines = (unfinished + part.value).split("\n");
-    unfinished = lines.pop();
-    for (const line of lines.filter((each) => each.startsWith("data: "))) {
-      if (line === "data: [DONE]") return;
-      const event = JSON.parse(line.slice("data: ".length));
-      if (event.error) throw new Error(event.error.message);
-      yield event;
-    }
-  }
-  throw new Error("The reply broke off.");
-}
-
-function showError(message) {
-  element("error").textContent = message;
-  element("error").hidden = !message;
-}
-
-/** Takes over the reply's panel, for one request. */
-class ReplyView {
+/** Takes over the panel, for one request. */
+export class ReplyView {
   #began = performance.now();
+  #body = {};
+  #last = null;
   #usage = null;
-  #outcome = "";
+  #tokensShown = 0;
+  #isRefusal = false;
 
   constructor() {
     for (const id of ["answer", "reasoning", "cost"]) element(id).replaceChildren();
-    element("thinking").hidden = true;
+    for (const id of ["thinking", "held", "tally", "legend", "error"]) element(id).hidden = true;
     element("ending").textContent = "Generating…";
-    showError("");
+    element("output").ariaBusy = true;
   }
 
-  take({ choices: [choice], usage }) {
-    const output = element("output");
-    const following = output.scrollHeight - output.scrollTop - output.clientHeight < 30;
-    const answer = choice?.text ?? choice?.delta?.content ?? choice?.delta?.refusal;
-    const reasoning = choice?.delta?.reasoning_content ?? choice?.delta?.reasoning;
+  async read(body, events) {
+    this.#body = body;
+    for await (const event of events) following(() => this.#take(event));
+  }
+
+  /** Say how it ended: as the server reported, unless `outcome` says otherwise. */
+  end(outcome = this.#describe(), error = "") {
+    following(() => {
+      element("output").ariaBusy = false;
+      element("held").hidden = true;
+      showText("error", error);
+      element("ending").textContent = outcome;
+      this.#showCost();
+    });
+    if (error) element("error").scrollIntoView({ block: "nearest" });
+  }
+
+  #take({ choices: [choice], usage }) {
+    const { content, refusal, reasoning_content, reasoning } = choice?.delta ?? {};
+    const answer = choice?.text || content || refusal;
+    const thought = reasoning_content || reasoning;
     if (answer) element("answer").append(answer);
-    if (reasoning) element("reasoning").append(reasoning);
-    if (choice?.stopped_by) highlight(choice.stopped_by);
-    if (choice?.finish_reason) this.#outcome = describe(choice);
+    if (thought) element("reasoning").append(thought);
+    this.#isRefusal ||= Boolean(refusal);
+    if (choice?.finish_reason) {
+      this.#last = choice;
+      showMarks(choice);
+      showTally(choice.vote);
+    }
     element("thinking").hidden = !element("reasoning").hasChildNodes();
-    if (following) output.scrollTop = output.scrollHeight;
     this.#usage = usage ?? this.#usage;
+    this.#showHeld(Boolean(answer || thought || this.#last));
     this.#showCost();
   }
 
-  end(outcome = this.#outcome) {
-    element("ending").textContent = outcome;
-    this.#showCost();
+  /** Count the tokens that have been generated since any text was last sent. */
+  #showHeld(hasText) {
+    const tokens = this.#usage?.completion_tokens ?? 0;
+    if (hasText) this.#tokensShown = tokens;
+    const held = tokens - this.#tokensShown;
+    const doing = this.#body.vote ? "Sampling for the vote" : "Held until the rule has decided";
+    showText("held", held > 0 ? `${doing}: ${held} token${held > 1 ? "s" : ""}` : "");
   }
 
   #showCost() {
     if (!this.#usage) return;
     const { prompt_tokens: read, completion_tokens: written } = this.#usage;
+    const { seed, temperature } = this.#body;
     const seconds = ((performance.now() - this.#began) / 1000).toFixed(1);
-    element("cost").textContent = `Tokens: ${read} in, ${written} out · ${seconds} s`;
+    const seeded = seed >= 0 && temperature !== 0 ? ` · seed ${seed}` : "";
+    element("cost").textContent = `Tokens: ${read} in, ${written} out · ${seconds} s${seeded}`;
+  }
+
+  #describe() {
+    return describeEnding(this.#last, this.#body, {
+      tokens: this.#usage?.completion_tokens,
+      isCut: Boolean(element("output").querySelector("del")),
+      isRefusal: this.#isRefusal,
+    });
   }
 }
 
-function highlight({ rule, match, scope, start, end }) {
-  if (scope !== "answer" && scope !== "reasoning") return;
-  // The offsets count code points, and hold for the text as it was before any cut.
-  const characters = Array.from(element(scope).textContent);
-  const kept = characters.slice(start, end);
-  const cut = Array.from(match).slice(kept.length);
-  const marked = (tag, part) =>
-    part.length
-      ? [Object.assign(document.createElement(tag), { className: rule, textContent: part.join("") })]
-      : [];
-  element(scope).replaceChildren(
-    characters.slice(0, start).join(""),
-    ...marked("mark", kept),
-    ...marked("del", cut),
-    characters.slice(end).join(""),
-  );
-}
-
-function describe({ finish_reason, stopped_by, recoveries }) {
-  let ending = finish_reason === "length" ? "Ran out of tokens" : "Finished by itself";
-  if (stopped_by) ending = `Stopped by ${stopped_by.name ?? stopped_by.rule}`;
-  if (element("output").querySelector("del")) ending += ", and the match was cut";
-  if (recoveries) ending += `, after going back out of ${recoveries} loop${recoveries > 1 ? "s" : ""}`;
-  return `${ending}.`;
+/** Make a change, and keep the end of the text in view, unless the reader has scrolled up. */
+function following(change) {
+  const output = element("output");
+  const wasAtEnd = output.scrollHeight - output.scrollTop - output.clientHeight < 30;
+  change();
+  if (wasAtEnd) output.scrollTop = output.scrollHeight;
 }

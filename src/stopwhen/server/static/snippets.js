@@ -1,34 +1,45 @@
 // A request, as a command or a program. The key is named, never written out.
 
-const KEY_VARIABLE = "STOPWHEN_API_KEY";
+import { BASE_URL } from "./api.js";
 
-function asCurl(base, { route, body }, hasKey) {
+export const KEY_VARIABLE = "STOPWHEN_API_KEY";
+const KEY_HINT = "set it to the API key of the server";
+
+export function asCurl({ route, body }, needsKey) {
   const quote = (text) => `'${text.replaceAll("'", "'\\''")}'`;
   return [
-    `curl --globoff ${quote(`${base}/${route}`)}`,
+    `curl --globoff ${quote(`${BASE_URL}/${route}`)}`,
     "-H 'Content-Type: application/json'",
-    ...(hasKey ? [`-H "Authorization: Bearer $${KEY_VARIABLE}"`] : []),
+    ...(needsKey ? [`-H "Authorization: Bearer \${${KEY_VARIABLE}:?${KEY_HINT}}"`] : []),
     `-d ${quote(JSON.stringify(body))}`,
   ].join(" \\\n  ");
 }
 
-function asPython(base, { route, body }, hasKey) {
-  const { prompt, messages, temperature, max_tokens, ...extra_body } = body;
-  const given = Object.entries({ prompt, messages, temperature, max_tokens, extra_body });
-  const key = hasKey ? `os.environ["${KEY_VARIABLE}"]` : '"none"';
+export function asPython({ route, body }, needsKey) {
+  const { model, prompt, messages, n, temperature, max_tokens, seed, ...extra_body } = body;
+  const named = { prompt, messages, n, temperature, max_tokens, seed };
+  const keyword = ([name, value]) => `    ${name}=${pythonLiteral(value)},`;
+  const extra = (entry) => `        ${entry.map(pythonLiteral).join(": ")},`;
+  const readKey = [
+    `if not (key := os.environ.get("${KEY_VARIABLE}")):`,
+    `    raise SystemExit("${KEY_VARIABLE}: ${KEY_HINT}")`,
+  ];
   return [
-    ...(hasKey ? ["import os", ""] : []),
+    ...(needsKey ? ["import os", ""] : []),
     "from openai import OpenAI",
     "",
-    `client = OpenAI(base_url=${pythonLiteral(base)}, api_key=${key})`,
+    ...(needsKey ? readKey : []),
+    `client = OpenAI(base_url=${pythonLiteral(BASE_URL)}, api_key=${needsKey ? "key" : '"none"'})`,
     `reply = client.${route.replace("/", ".")}.create(`,
-    "    model=client.models.list().data[0].id,",
-    ...given
-      .filter(([, value]) => value !== undefined)
-      .map(([name, value]) => `    ${name}=${pythonLiteral(value)},`),
+    `    model=${model ? pythonLiteral(model) : "client.models.list().data[0].id"},`,
+    ...Object.entries(named).filter(([, value]) => value !== undefined).map(keyword),
+    "    extra_body={",
+    ...Object.entries(extra_body).map(extra),
+    "    },",
     ")",
     `print(reply.choices[0].${messages ? "message.content" : "text"})`,
     "print(reply.choices[0].stopped_by)",
+    ...(body.vote ? ["print(reply.vote)"] : []),
   ].join("\n");
 }
 
