@@ -16,9 +16,9 @@ from starlette.exceptions import HTTPException
 from stopwhen import __version__
 from stopwhen.engines import Engine
 from stopwhen.errors import RequestError, StopwhenError, forget_frames
+from stopwhen.params import gradual_json
 from stopwhen.server import limits, tokens
 from stopwhen.server.admission import Admission
-from stopwhen.server.body import encode_gradually
 from stopwhen.server.keys import RequireKey
 from stopwhen.server.openapi import components, takes
 from stopwhen.server.playground import add_playground_routes
@@ -107,10 +107,10 @@ def _add_generating_routes(app: FastAPI, service: Service) -> None:
 def _add_token_routes(app: FastAPI, service: Service) -> None:
     def add(path: str, lookup: Lookup, schema: str) -> None:
         async def route(request: Request) -> Response:
-            result = b""
+            result = ""
             with service.metrics.recording(path) as record, Admission(request, service) as admitted:
                 await admitted.receive()
-                result = await admitted.run(encode_gradually, await lookup(service, admitted))
+                result = await admitted.run(gradual_json.dumps, await lookup(service, admitted))
                 record.status, record.fault = 200, "done"
             return Response(result, media_type="application/json")
 

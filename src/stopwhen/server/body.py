@@ -1,4 +1,4 @@
-"""Reads JSON within limits, and writes it, without holding the GIL for long."""
+"""Parses a request's body within limits, without holding the GIL for long."""
 
 from __future__ import annotations
 
@@ -33,10 +33,6 @@ def parse_body(body: bytes) -> dict[str, Any]:
         if not level:
             return parsed
     raise RequestError(too_deep)
-
-
-def encode_gradually(value: object) -> bytes:
-    return gradual_json.dumps(value).encode()
 
 
 def _refuse_constant(name: str) -> NoReturn:

@@ -6,8 +6,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from starlette.requests import Request
-
 from stopwhen.errors import RequestError
 from stopwhen.generation.batches import is_batch
 from stopwhen.generation.holding import check_holding
@@ -16,10 +14,8 @@ from stopwhen.params import Params
 from stopwhen.params.limits import MAX_CHOICES
 from stopwhen.params.vote import choices_at_once
 from stopwhen.server import log
-from stopwhen.server.body import parse_body as parse_body
 from stopwhen.server.fields import read_params
 from stopwhen.server.service import Service
-from stopwhen.server.uploads import Uploads
 
 STREAM_OPTIONS = ("include_usage", "continuous_usage_stats", "include_obfuscation")
 
@@ -40,10 +36,6 @@ class PlannedRequest:
     def choices(self) -> int:
         """How many places it takes in the queue."""
         return len(self.plans) * choices_at_once(self.params)
-
-
-async def read_body(request: Request) -> bytes:
-    return b"".join(await Uploads().receive(request))
 
 
 def plan_request(body: dict[str, Any], service: Service, *, chat: bool) -> PlannedRequest:

@@ -149,6 +149,15 @@ def test_arguments_that_are_not_strictly_json_are_kept():
         assert whole(http).content[0].input == {"a": "1\n2", "b": None}
 
 
+@pytest.mark.parametrize(("end", "finish"), [("}", "tool_calls"), (', "b', "length")])
+def test_an_argument_too_large_for_a_float_is_null(end, finish):
+    with gateway([call_delta(0, '{"a": [1e999, 0.5]' + end, "f"), delta(finish), DONE]) as (
+        http,
+        _,
+    ):
+        assert whole(http).content[0].input == {"a": [None, 0.5]}
+
+
 @pytest.mark.parametrize(("display", "shown"), [(None, "Ask, é."), ("omitted", "")])
 def test_thinking_calls_and_results_come_back_in_the_next_turn(saying, display, shown, sent):
     http = saying(f"<think>Ask, é.</think>{OSLO}")

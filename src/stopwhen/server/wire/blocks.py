@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import math
 import re
 import secrets
 from abc import abstractmethod
@@ -55,7 +56,8 @@ class Block:
         """A call's arguments, or as much of them as was written."""
         if (arguments := _parsed(self.text)) is None:
             with suppress(ValueError, TypeError):
-                arguments = from_json(self.text, allow_inf_nan=False, allow_partial=True)
+                begun = from_json(self.text, allow_inf_nan=False, allow_partial=True)
+                arguments = _parsed(json.dumps(begun))
         return arguments if isinstance(arguments, dict) else {}
 
 
@@ -227,8 +229,12 @@ def _spelling(text: str, logprobs: list[Logprob]) -> list[Logprob]:
 
 
 def _parsed(text: str) -> object:
-    """Whole JSON, as a model writes it, or else None. A NaN, which no client reads, is null."""
+    """Whole JSON, as a model writes it, or else None. NaN and 1e999 cannot be sent, so are null."""
     try:
-        return json.loads(text, strict=False, parse_constant=lambda _: None)
+        return json.loads(text, strict=False, parse_constant=_finite, parse_float=_finite)
     except (ValueError, RecursionError):
         return None
+
+
+def _finite(text: str) -> float | None:
+    return number if math.isfinite(number := float(text)) else None
