@@ -1,7 +1,9 @@
 """`stopwhen serve`."""
 
+from collections.abc import Callable
 from enum import Enum
-from typing import TYPE_CHECKING, Annotated
+from functools import partial
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -13,8 +15,9 @@ from stopwhen.rules.notation import rule_json
 from stopwhen.server.limits import MAX_QUEUE
 
 if TYPE_CHECKING:
-    from stopwhen.engines import EngineOptions
+    from stopwhen.engines import Engine, EngineOptions
     from stopwhen.params import Functions
+    from stopwhen.server.service import Settings
 
 
 class UnknownParams(str, Enum):
@@ -45,7 +48,7 @@ def serve(
         str | None,
         option(
             "stop-when",
-            "The rule for requests that give none: JSON, or a bare type.",
+            "The default rule, as JSON or a bare type such as loop.",
             metavar="RULE",
         ),
     ] = None,
@@ -65,36 +68,76 @@ def serve(
         option("cors", "An origin whose pages may call the server.", metavar="ORIGIN"),
     ] = None,
     max_queue: Annotated[
-        int, option("max-queue", "Choices in hand, running or waiting, before a 429.", min=1)
+        int, option("max-queue", "The most choices running or waiting; more get a 429.", min=1)
     ] = MAX_QUEUE,
+    workers: Annotated[
+        int, option("workers", "Processes that serve, in front of a remote engine.", min=1)
+    ] = 1,
     log_level: Annotated[
-        LogLevel, option("log-level", "The least that is logged.", case_sensitive=False)
+        LogLevel, option("log-level", "The lowest level that is logged.", case_sensitive=False)
     ] = LogLevel.info,
     engine: options.Engine = None,
     *,
     engine_options: "EngineOptions",
 ) -> None:
-    """Serve a model to OpenAI clients. Each option can also be set as STOPWHEN_<NAME>."""
+    """Serve OpenAI's and Anthropic's APIs.
+
+    It runs a model, or with --engine URL, stands in front of another server. Each option can also
+    be set as STOPWHEN_<NAME>.
+    """
     from stopwhen.engines import open_engine
     from stopwhen.server import listening, log
-    from stopwhen.server.service import Settings
 
     log.configure(log_level.value)
     if unknown_params is UnknownParams.forward and not (engine or "").startswith("http"):
         raise RequestError("forward needs --engine http(s)://...", param="--unknown-params")
-    named = load_functions(functions) if functions else {}
-    settings = Settings(
+    if workers > 1 and "://" not in (engine or ""):
+        fault = "needs --engine http(s)://... or triton://..., or each would load the model"
+        raise RequestError(f"{fault}; use --parallel to run more requests", param="--workers")
+    read_settings = partial(
+        _settings,
+        functions,
+        stop_when,
+        always,
         api_keys=[key for given in api_key or () for key in _keys(given)],
-        functions=named,
-        stop_when=options.parse_rule(stop_when, named) if stop_when else None,
-        always=_always(always, named) if always else None,
         max_tokens_cap=max_tokens_cap,
         unknown_params=unknown_params.value,
         cors=cors or (),
         max_queue=max_queue,
     )
+    connect, settings = partial(open_engine, model, engine, engine_options), read_settings()
     with listening.bind(host, port) as claimed:
-        listening.serve(open_engine(model, engine, engine_options), settings, claimed)
+        if workers == 1:
+            listening.serve(connect(), settings, claimed)
+        else:
+            from stopwhen.server.workers import serve as serve_on_workers
+
+            setup = partial(_set_up_worker, log_level.value, connect, read_settings)
+            serve_on_workers(setup, workers, claimed)
+
+
+def _settings(
+    functions: str | None, stop_when: str | None, always: list[str] | None, **plain: Any
+) -> "Settings":
+    from stopwhen.server.service import Settings
+
+    named = load_functions(functions) if functions else {}
+    return Settings(
+        functions=named,
+        stop_when=options.parse_rule(stop_when, named) if stop_when else None,
+        always=_always(always, named) if always else None,
+        **plain,
+    )
+
+
+def _set_up_worker(
+    log_level: str, connect: Callable[[], "Engine"], read_settings: Callable[[], "Settings"]
+) -> tuple["Engine", "Settings"]:
+    """Functions cannot be sent to another process, so each worker loads them for itself."""
+    from stopwhen.server import log
+
+    log.configure(log_level)
+    return connect(), read_settings()
 
 
 def _keys(given: str) -> list[str]:

@@ -2,12 +2,18 @@
 
 from __future__ import annotations
 
+import os
 import time
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from functools import partial
 
 import prometheus_client as prometheus
-from prometheus_client import Counter, Gauge, Histogram
+import psutil
+from prometheus_client import Counter, Histogram, Metric
+from prometheus_client.core import GaugeMetricFamily
+from prometheus_client.multiprocess import MultiProcessCollector
+from prometheus_client.registry import Collector
 
 from stopwhen.engines.protocol import Status
 from stopwhen.generation.replies import Chunk
@@ -61,7 +67,6 @@ class Metrics:
         self._ballots = counter("vote_samples", "Samples that were counted in those votes.")
         self._first_token = seconds("time_to_first_token_seconds", "From arrival to first output.")
         self._duration = seconds("request_duration_seconds", "From arrival to the end.")
-        self._queue = Gauge("stopwhen_queue", "Choices in hand.", ["state"], registry=registry)
         names = [each.name for rule in rules for each in rule.walk() if each.name]
         self._rule_names, self._model_names = BoundedLabel(names), BoundedLabel()
 
@@ -108,7 +113,35 @@ class Metrics:
             self._votes.labels(str(vote.settled).lower()).inc()
             self._ballots.inc(sum(vote.counts.values()))
 
-    def render(self, in_flight: int, status: Status) -> bytes:
-        self._queue.labels("running").set(max(status.running, in_flight - status.waiting))
-        self._queue.labels("waiting").set(status.waiting)
-        return prometheus.generate_latest(self._registry)
+    def render(self, in_flight: int, status: Status, *, of_workers: bool = False) -> bytes:
+        """The report: of this process, or `of_workers`, summed from the files that each keeps."""
+        queue = GaugeMetricFamily("stopwhen_queue", "Choices in hand.", labels=["state"])
+        queue.add_metric(["running"], max(status.running, in_flight - status.waiting))
+        queue.add_metric(["waiting"], status.waiting)
+        if of_workers:
+            counted = [*_all_processes(), *MultiProcessCollector(None).collect()]  # type: ignore[no-untyped-call]
+        else:
+            counted = list(self._registry.collect())
+        return prometheus.generate_latest(_Report([*counted, queue]))
+
+
+class _Report(Collector):
+    def __init__(self, metrics: list[Metric]) -> None:
+        self._metrics = metrics
+
+    def collect(self) -> list[Metric]:
+        return self._metrics
+
+
+def _all_processes() -> Iterable[Metric]:
+    """The `process_` metrics of a worker's parent and all its children together."""
+    parent = psutil.Process(os.getppid())
+    totals: dict[str, Metric] = {}
+    for process in (parent, *parent.children()):
+        collector = prometheus.ProcessCollector(pid=partial(int, process.pid), registry=None)
+        for metric in collector.collect():
+            total = totals.setdefault(metric.name, metric)
+            if total is not metric and metric.name != "process_start_time_seconds":
+                (so_far,), (more,) = total.samples, metric.samples
+                total.samples = [so_far._replace(value=so_far.value + more.value)]
+    return totals.values()
