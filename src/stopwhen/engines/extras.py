@@ -41,7 +41,7 @@ class Extras:
         """The server's count, which includes thinking that it did not show."""
         match self.usage:
             case {"completion_tokens_details": {"reasoning_tokens": int(count)}}:
-                return count
+                return max(count, 0)
         return 0
 
     def without_text(self) -> Extras:

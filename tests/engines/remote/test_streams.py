@@ -42,6 +42,15 @@ def test_lines_are_the_same_however_the_bytes_are_cut():
     ("last", "expected"),
     [
         ({"usage": usage(-1, -1, prompt_tokens_details={"cached_tokens": -1})}, sw.Usage(0, 1)),
+        ({"usage": usage(10**400, 10**400)}, sw.Usage(0, 1)),
+        ({"usage": usage(7, 2, prompt_tokens_details={"cached_tokens": 10**400})}, sw.Usage(7, 2)),
+        *(
+            (
+                {"usage": usage(7, 2, completion_tokens_details={"reasoning_tokens": count})},
+                sw.Usage(7, 2),
+            )
+            for count in (-1, 10**400)
+        ),
         ({"x_groq": {"usage": usage(7, 2)}}, sw.Usage(7, 2)),
         (
             {"choices": [{"delta": {}, "finish_reason": "stop", "usage": usage(7, 2)}]},
@@ -65,6 +74,13 @@ def test_a_logprob_that_json_cannot_hold_is_openais_lowest(upstream, connect, va
     upstream.script = [[text("a", "stop", logprobs={"content": [entry]}), DONE]]
     (score,) = connect().chat("Hi", top_logprobs=2).choices[0].logprobs
     assert [each.logprob for each in (score, *score.top)] == [-9999, -1, -9999]
+
+
+@pytest.mark.parametrize("value", [math.nan, [1], "a"])
+def test_a_logprobs_id_that_is_no_integer_is_left_out(upstream, connect, value):
+    entry = {"token": "a", "logprob": -1.0, "id": value}
+    upstream.script = [[text("a", "stop", logprobs={"content": [entry]}), DONE]]
+    assert connect().chat("Hi", logprobs=True).choices[0].logprobs[0].id is None
 
 
 def test_sglangs_end_token_is_not_listed(upstream, connect):

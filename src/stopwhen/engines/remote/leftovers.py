@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,6 +9,9 @@ from stopwhen.engines.extras import LABELS, Extras, Json, join_extras
 from stopwhen.engines.protocol import Request
 from stopwhen.engines.remote.dialects import Dialect
 from stopwhen.formats import CallDelta
+
+#: Numbers below this can be added up, over all of a process's replies, and still be a float.
+LARGEST = 1e100
 
 
 class Leftovers:
@@ -97,9 +99,9 @@ class Leftovers:
 
 
 def finite(value: Any) -> Any:
-    """With null for NaN and infinity, which Python's servers write but JSON does not have."""
+    """With null for NaN and infinity, which JSON does not have, and what could add up to them."""
     if isinstance(value, dict):
         return {name: finite(each) for name, each in value.items()}
     if isinstance(value, list):
         return list(map(finite, value))
-    return None if isinstance(value, float) and not math.isfinite(value) else value
+    return None if isinstance(value, int | float) and not abs(value) < LARGEST else value

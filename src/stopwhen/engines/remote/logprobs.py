@@ -42,7 +42,7 @@ def _logprob(entry: Mapping[str, Any], alternatives: int = 0) -> Logprob:
         token,
         bytes(list(entry["bytes"])) if entry.get("bytes") else token.encode(),
         None if logprob is None else _finite(logprob),
-        entry.get("id"),
+        token_id if isinstance(token_id := entry.get("id"), int) else None,
         [_logprob({**each, "logprob": _finite(each["logprob"])}) for each in top[:alternatives]],
     )
 

@@ -11,7 +11,7 @@ from stopwhen.engines.protocol import FinishReason, PromptInfo, Request, Step
 from stopwhen.engines.remote.deltas import CallReader, finish_of, split_parts
 from stopwhen.engines.remote.events import DONE, EventDecoder
 from stopwhen.engines.remote.filters import StepFilter
-from stopwhen.engines.remote.leftovers import Leftovers
+from stopwhen.engines.remote.leftovers import LARGEST, Leftovers
 from stopwhen.engines.remote.logprobs import read_logprobs
 from stopwhen.engines.remote.server import Server
 from stopwhen.errors import StopwhenError
@@ -213,11 +213,15 @@ class ChunkReader:
         if (
             prompt
             and (prompt != known.tokens or (cached and cached != known.cached))
-            and prompt > 0
+            and 0 < prompt < LARGEST
         ):
-            self._prompt_info = replace(known, tokens=int(prompt), cached=max(int(cached or 0), 0))
+            self._prompt_info = replace(known, tokens=int(prompt), cached=_count(cached or 0))
             self._prompt_info_is_new = True
-        return None if generated is None else max(int(generated), 0)
+        return None if generated is None else _count(generated)
+
+
+def _count(given: float) -> int:
+    return count if 0 < (count := int(given)) < LARGEST else 0
 
 
 def _token_by_token(step: Step) -> Sequence[Step]:
