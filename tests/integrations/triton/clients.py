@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import json
 import queue
+import threading
 
 import httpx
 import numpy as np
@@ -22,7 +23,7 @@ def grpc_stream(server, model="stopwhen", request_id="", **inputs):
     import tritonclient.grpc as triton
     from tritonclient.utils import triton_to_np_dtype
 
-    results = queue.Queue()
+    results, finished = queue.Queue(), threading.Event()
 
     def responses():
         while True:
@@ -33,6 +34,7 @@ def grpc_stream(server, model="stopwhen", request_id="", **inputs):
             if message.outputs:
                 yield {each.name: _plain(result.as_numpy(each.name)) for each in message.outputs}
             if message.parameters["triton_final_response"].bool_param:
+                finished.set()
                 return
 
     with triton.InferenceServerClient(server.grpc) as client:
@@ -49,7 +51,9 @@ def grpc_stream(server, model="stopwhen", request_id="", **inputs):
         try:
             yield client, responses()
         finally:
-            client.stop_stream(cancel_requests=True)
+            # If a cancel comes just as a stream ends, Triton 2.51 may never free the request. It
+            # then cannot unload the model, or shut down.
+            client.stop_stream(cancel_requests=not finished.is_set())
 
 
 def over_grpc(server, model="stopwhen", **inputs) -> list[dict]:
