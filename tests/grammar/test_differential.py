@@ -37,7 +37,7 @@ def compare(text, vocabulary, candidates, generator, steps, masks=True):
     for _ in range(steps):
         expected = oracle_allows(sampler, candidates)
         assert {token for token in candidates if constraint.allows(token)} == expected, (text, path)
-        if forced := constraint.forced():
+        if forced := masks and constraint.forced():
             masked = allowed(constraint, vocabulary)
             assert masked == oracle_allows(sampler, forced[:1]) == {forced[0]}, (text, path)
         elif masks and expected:

@@ -37,6 +37,7 @@ from stopwhen.grammar.limits import MAX_AUTOMATON_STEPS, MAX_CACHED_TOOLS
 from stopwhen.grammar.relaxing import plainer_schemas, stand_ins
 from stopwhen.grammar.schema import ASSERTIONS, prepare, subschemas
 from stopwhen.grammar.translation import Translation
+from stopwhen.threads import checkpoint
 
 _INTEGER = r"-?(0|[1-9][0-9]{0,15})"
 _SCALARS = {
@@ -200,6 +201,7 @@ def _remainder(root: Node, start: str) -> Node | None:
     for code in map(ord, start):
         todo, seen, matched = stacks, set(stacks), dict[Stack, None]()
         for stack in filter(None, todo):
+            checkpoint()
             if (steps := steps + len(stack)) > MAX_RESUME_STEPS:
                 raise unsupported(
                     "start",
@@ -245,6 +247,7 @@ def _write(root: Node) -> str:
         return _characters(node) if isinstance(node, Character) else names[node]
 
     def body(node: Node) -> str:
+        checkpoint()
         terms = [term(part) for part in node.parts]
         match node:
             case Character():

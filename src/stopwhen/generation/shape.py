@@ -9,7 +9,7 @@ from typing import Any
 from stopwhen.errors import RequestError
 from stopwhen.grammar import Choice, Gbnf, Grammar, JsonSchema, Regex, check
 from stopwhen.grammar.checking import Conformance, split
-from stopwhen.params import Params
+from stopwhen.params import Params, gradual_json
 
 _ANY_OBJECT = {"type": "object"}
 
@@ -86,7 +86,7 @@ def _structured(key: str, value: object, param: str) -> Grammar:
 def _schema(schema: object, param: str) -> JsonSchema:
     if isinstance(schema, str):
         try:
-            schema = json.loads(schema)
+            schema = json.loads(schema, cls=gradual_json.Decoder)
         except (ValueError, RecursionError) as error:
             raise RequestError(f"is not JSON: {error}", param=param) from None
     if not isinstance(schema, Mapping | bool):

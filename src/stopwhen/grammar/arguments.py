@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import functools
 import json
 from collections.abc import Callable
+from dataclasses import replace
 from itertools import takewhile
 from typing import Any
 
@@ -29,6 +31,17 @@ _OTHER_KEY = rf"[A-Za-z0-9_][A-Za-z0-9_.-]{{0,{MAX_WORD_LENGTH - 1}}}"
 
 def as_json(root: Schema, param: str) -> Node:
     return Notation(root, param, '"').build() or layout.loose(root, layout.Habits("", ()))
+
+
+@functools.lru_cache(64)
+def _free_text(end: str, terminators: tuple[str, ...]) -> Lexeme:
+    """Any text up to an end, with no terminator before it. Its insides are written once for all."""
+    anything, something = (regex.parse(each, "tools") for each in (ANY_TEXT, "(?s).+"))
+    ends = Either([literal(each) for each in terminators])
+    return Lexeme(
+        wanted=[Series([anything, literal(end)])],
+        unwanted=Series([anything, ends, something if end in terminators else anything]),
+    )
 
 
 class Tagged:
@@ -59,6 +72,7 @@ class Tagged:
         shared = common_start(self._onward, self._end) if tags.raw else []
         del self._onward[: len(shared)], self._end[: len(shared)]
         self._closers = [spell(tags.closer + gap) + shared for gap in tags.gaps if tags.raw]
+        self._closer = Either([*map(write, self._closers)] or [self._text(tags.closer)])
 
     def graph(self) -> Node:
         tags, text = self._tags, self._text
@@ -96,7 +110,6 @@ class Tagged:
     def _member(self, key: Node, schema: Any, unless: Node | None = None) -> Node:
         """A key and its value. Keys are lexemes, so that listed ones can compete with the rest."""
         tags, values = self._tags, list[Node]()
-        closer = Either([*map(self._write, self._closers)] or [self._text(tags.closer)])
         options = branches(schema, self._root)
         # Every use of a reference is written out.
         self._length += len(json.dumps(options, ensure_ascii=False))
@@ -109,7 +122,7 @@ class Tagged:
             if tags.raw and each["type"] == "string":
                 value = self._up_to(self._conditions(each), self._closers, tags.terminators)
             else:
-                value = Series([self._notation.argument(each), closer])
+                value = Series([self._notation.argument(each), self._closer])
             values.append(Series([self._text(tags.infix(each["type"])), value]))
         return Series([Lexeme(wanted=[key], unwanted=unless), Either(values)])
 
@@ -123,16 +136,14 @@ class Tagged:
 
         The lexeme takes in the closer as far as any control token.
         """
-        anything, something = (regex.parse(each, self._param) for each in (ANY_TEXT, "(?s).+"))
-        ends = Either([literal(each) for each in terminators])
         forms: list[Node] = []
         for closer in closers:
             spelt = "".join(map(str, takewhile(lambda each: isinstance(each, str), closer)))
-            text = Lexeme(
-                wanted=[Series([each, literal(spelt)]) for each in wanted or [anything]],
-                unwanted=Series([anything, ends, something if spelt in terminators else anything]),
-            )
-            forms.append(Series([text, self._write(closer[len(spelt) :])]))
+            text = _free_text(spelt, tuple(terminators))
+            if wanted:
+                ended = [Series([each, literal(spelt)]) for each in wanted]
+                text = Lexeme(wanted=ended, unwanted=text.unwanted)
+            forms.append(Series([replace(text), self._write(closer[len(spelt) :])]))
         return Either(forms)
 
     def _conditions(self, schema: Schema) -> list[Node]:

@@ -2,24 +2,30 @@
 
 from __future__ import annotations
 
-import functools
 import threading
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from functools import partial
 
 from stopwhen.errors import RequestError
 from stopwhen.grammar import layout
+from stopwhen.grammar.cache import Cache
 from stopwhen.grammar.constraint import Constraint
-from stopwhen.grammar.limits import MAX_CACHED_GRAMMARS
+from stopwhen.grammar.limits import MAX_CACHED_GRAMMARS, MAX_FOLLOW_SECONDS_PER_BYTE
+from stopwhen.grammar.meter import Meter
 from stopwhen.grammar.parser import Parser
 from stopwhen.grammar.translation import Translation
 from stopwhen.grammar.validation import located, schemas_in
 from stopwhen.grammar.values import Choice, Gbnf, Grammar, Regex
 from stopwhen.grammar.vocabulary import Tokens, Vocabulary
+from stopwhen.threads import checkpoint
 
 __all__ = ["Compiler", "Constraint", "Vocabulary"]
 
 # A word that a single token could spell is seldom in more pieces than this.
 _HEALED_TOKENS = 4
+
+# The seconds that count of any one step, which may have tokenized the text or collected garbage.
+_ONE_PAUSE = 0.05
 
 
 class Compiler:
@@ -31,7 +37,7 @@ class Compiler:
 
     def __init__(self, vocabulary: Vocabulary) -> None:
         self.tokens = Tokens(vocabulary)
-        self._compiled = functools.lru_cache(MAX_CACHED_GRAMMARS)(self._compile)
+        self._compiled = Cache[Parser](MAX_CACHED_GRAMMARS)
         self._lock = threading.Lock()
 
     def heal(self, tokens: Sequence[int], limit: int) -> tuple[list[int], bytes]:
@@ -69,34 +75,25 @@ class Compiler:
         if grammar is None:
             return Constraint(self.tokens, None, owed) if owed else None
         lead = owed[: max(len(owed) - len(start), 0)]
-        text = lead + start
-        fresh = self._fitting(grammar, lead, start)
-        parser, has_json = fresh.copy(grammar.param), any(schemas_in(grammar))
+        text, has_json = lead + start, any(schemas_in(grammar))
         settled = text[: len(text) - len(owed)]
-        if parser.accept_text(settled) == len(settled) and (
-            not owed or parser.copy(grammar.param).accept_text(owed) == len(owed)
-        ):
-            return Constraint(self.tokens, parser, owed, has_json=has_json)
-        # The owed text begins inside what the grammar reads as one token.
-        parser = fresh.copy(grammar.param)
-        parser.accept_text(text)
-        return Constraint(self.tokens, parser, owed, self.tokens.spell(owed), has_json=has_json)
-
-    def _fitting(self, grammar: Grammar, lead: bytes, start: bytes) -> Parser:
-        """The grammar compiled with the tightest layout of JSON that the start fits."""
-        layouts: list[layout.Habits | None] = [None]
-        if not isinstance(grammar, Gbnf | Regex | Choice):
-            layouts += layout.habits(start.decode(errors="ignore"))
-        furthest = 0
-        for habits in layouts:
-            parser = self._compiled(grammar, lead.decode(), habits)
-            if not start:
-                return parser
-            furthest = max(
-                furthest, parser.copy(grammar.param).accept_text(lead + start) - len(lead)
+        meter, furthest = Meter("MAX_FOLLOW_SECONDS", grammar.param), 0
+        for habits in _layouts(grammar, start):
+            fresh = self._compiled.get(
+                (grammar, lead, habits), partial(self._compile, grammar, lead.decode(), habits)
             )
-            if furthest == len(start):
-                return parser
+            parser = fresh.copy(grammar.param)
+            reached = self._follow(parser, settled, meter)
+            if reached == len(settled) and (
+                not owed or self._follow(parser.copy(grammar.param), owed, meter) == len(owed)
+            ):
+                return Constraint(self.tokens, parser, owed, has_json=has_json)
+            if owed:  # It may begin inside what the grammar reads as one token.
+                parser = fresh.copy(grammar.param)
+                if (reached := self._follow(parser, text, meter)) == len(text):
+                    replay = self.tokens.spell(owed)
+                    return Constraint(self.tokens, parser, owed, replay, has_json=has_json)
+            furthest = max(furthest, reached - len(lead))
         fits, rest = (
             start[:furthest].decode(errors="ignore"),
             start[furthest:].decode(errors="ignore"),
@@ -107,6 +104,16 @@ class Compiler:
             param="start",
         )
 
+    def _follow(self, parser: Parser, text: bytes, meter: Meter) -> int:
+        """Move past as much of a text as fits, and return how many bytes that is."""
+        reached = 0
+        meter.start()
+        for size in parser.accept_text(text):
+            reached += size
+            meter.charge(size * MAX_FOLLOW_SECONDS_PER_BYTE, _ONE_PAUSE)
+            checkpoint()
+        return reached
+
     def _compile(self, grammar: Grammar, lead: str, habits: layout.Habits | None) -> Parser:
         with self._lock:
             self.tokens.for_llguidance  # noqa: B018 - built once, however many ask at once
@@ -116,3 +123,10 @@ class Compiler:
             return Parser(root, translation.terminals, self.tokens, grammar.param)
         except RequestError as error:
             raise located(error.message, grammar) from None
+
+
+def _layouts(grammar: Grammar, start: bytes) -> Iterator[layout.Habits | None]:
+    """The layouts of JSON to try a start in, tightest first."""
+    yield None
+    if start and not isinstance(grammar, Gbnf | Regex | Choice):
+        yield from layout.habits(start.decode(errors="ignore"))

@@ -8,7 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stopwhen.errors import RequestError
-from stopwhen.grammar.limits import MAX_DIGITS
+from stopwhen.grammar.limits import MAX_DIGITS, MAX_MASK_SECONDS_PER_TOKEN
+from stopwhen.grammar.meter import Meter
 from stopwhen.grammar.parser import Parser
 from stopwhen.grammar.vocabulary import Tokens
 
@@ -17,6 +18,9 @@ class Constraint:
     """The healed text that a reply still owes, and its place in a grammar. Not thread-safe.
 
     Any method may raise a `RequestError`, if the grammar passes a limit in mid-reply.
+
+    llguidance releases the GIL only for a mask. But that does the hard part of finding forced text,
+    and far outweighs accepting a token. So the mask comes first, and is kept until it is used.
     """
 
     def __init__(
@@ -40,11 +44,14 @@ class Constraint:
         self._replay = replay or []
         self._has_json = has_json
         self._digits = 0
+        self._mask: NDArray[np.bool_] | None = None
+        self._meter = Meter("MAX_MASK_SECONDS", parser.param if parser else "")
 
     def copy(self) -> Constraint:
         """One at the same place, which moves on by itself."""
         twin = copy.copy(self)
         twin._parser = self._parser and self._parser.copy(self._parser.param)
+        twin._meter = copy.copy(self._meter)
         return twin
 
     @property
@@ -90,7 +97,7 @@ class Constraint:
                 "the other parameters left no token that the grammar allows",
                 param=self._parser.param,
             )
-        piece = self._tokens.pieces[token]
+        piece, self._mask = self._tokens.pieces[token], None
         self._owed = self._owed[len(piece) :]
         if self._has_json:
             digits = len(piece) - len(piece.rstrip(b"0123456789"))
@@ -100,13 +107,29 @@ class Constraint:
         """The tokens that must come next, so that they can be fed in one batch. Accept each."""
         if self._replay:
             return list(self._replay)
-        return self._parser.forced() if self._parser else []
+        if self._parser and np.count_nonzero(self._mask_of(self._parser)) == 1:
+            return self._parser.forced()
+        return []
+
+    def forced_text(self) -> bytes:
+        """The text that must come next. It goes past `forced`, where its spelling is open."""
+        if not self._parser or self._owed:
+            return b""
+        self._mask_of(self._parser)
+        return self._parser.forced_text()
+
+    def _mask_of(self, parser: Parser) -> NDArray[np.bool_]:
+        if self._mask is None:
+            self._meter.start()
+            self._mask = parser.allowed()
+            self._meter.charge(MAX_MASK_SECONDS_PER_TOKEN)
+        return self._mask
 
     def _allowed(self) -> NDArray[np.bool_]:
         if self._replay:
             return self._only(self._replay[:1])
         assert self._parser or self._owed
-        allowed = self._parser.allowed() if self._parser else ~self._only([])
+        allowed = self._mask_of(self._parser).copy() if self._parser else ~self._only([])
         if self._owed:
             allowed = self._repaying(allowed)
         allowed[list(self._tokens.end_ids)] = self.complete

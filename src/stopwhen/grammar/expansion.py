@@ -18,6 +18,7 @@ from stopwhen.grammar.graph import (
     one_of,
 )
 from stopwhen.grammar.limits import MAX_AUTOMATON_STEPS, MAX_UNORDERED_GBNF_KEYS
+from stopwhen.threads import checkpoint
 
 #: The nodes still to be matched, innermost first, each with how many parts or repeats are done.
 Stack: TypeAlias = tuple[tuple[Node, int], ...]
@@ -85,6 +86,7 @@ def automaton(lexeme: Lexeme) -> Node | None:
     for state in todo:
         moves: defaultdict[_State, list[tuple[int, int]]] = defaultdict(list)
         for span, following in _moves(state):
+            checkpoint()
             if (steps := steps + sum(map(len, (*state, *following)))) > MAX_AUTOMATON_STEPS:
                 return None
             if all(following[:-1]):

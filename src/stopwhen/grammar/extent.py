@@ -16,6 +16,7 @@ from stopwhen.grammar import regex
 from stopwhen.grammar.graph import Either, Node, Series, Times, literal, shortest_texts
 from stopwhen.grammar.limits import MAX_SHORTEST_TEXT
 from stopwhen.grammar.schema import subschemas
+from stopwhen.threads import checkpoint
 
 
 def check(root: Schema, param: str) -> None:
@@ -25,8 +26,11 @@ def check(root: Schema, param: str) -> None:
     def node(schema: Any) -> Node:
         return nodes[id(schema)] if isinstance(schema, dict) else _text(1)
 
-    found = list(subschemas(root))
-    for _, schema in found:
+    found = [schema for _, schema in subschemas(root)]
+    if _is_plainly_short(found):
+        return
+    for schema in found:
+        checkpoint()
         always = [_text(_own_length(schema)), *map(node, _field(schema, "allOf", []))]
         if "$ref" in schema:
             always.append(node(target(schema["$ref"], root)))
@@ -55,6 +59,22 @@ def check(root: Schema, param: str) -> None:
             f"the schema forces more characters than MAX_SHORTEST_TEXT ({MAX_SHORTEST_TEXT})",
             param=param,
         )
+
+
+def _is_plainly_short(schemas: list[Schema]) -> bool:
+    """Whether none can be forced twice, and all of them together force little."""
+    total = 0
+    for schema in schemas:
+        checkpoint()
+        names = _field(schema, "required", [])
+        if "$ref" in schema or _count(schema, "minItems") > 1 or _count(schema, "minProperties"):
+            return False
+        if names and isinstance(schema.get("additionalProperties"), dict):
+            return False
+        if len(set(map(str, names))) < len(names):
+            return False
+        total += _own_length(schema) + 2 + sum(len(str(name)) + 1 for name in names)
+    return total <= MAX_SHORTEST_TEXT
 
 
 def _own_length(schema: Schema) -> int:

@@ -12,13 +12,15 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import TypeAlias
 
+from stopwhen.threads import checkpoint
+
 #: Sorted, disjoint, inclusive.
 Ranges: TypeAlias = tuple[tuple[int, int], ...]
 
 _SCALARS = ((0, 0xD7FF), (0xE000, 0x10FFFF))
 
 
-@dataclass(eq=False, repr=False)
+@dataclass(eq=False, repr=False, slots=True)
 class Node:
     parts: list[Node] = field(default_factory=list)
 
@@ -26,12 +28,25 @@ class Node:
 class Series(Node):
     """The parts in order. With none, the empty text."""
 
+    __slots__ = ()
+
+
+class Unforced(Series):
+    """A series that may be ambiguous, and has much text that llguidance might find to be forced.
+
+    It parses forced text all at once, in a call that cannot be ended and could take hours.
+    """
+
+    __slots__ = ()
+
 
 class Either(Node):
     """One of the parts. With none, no text at all."""
 
+    __slots__ = ()
 
-@dataclass(eq=False, repr=False, kw_only=True)
+
+@dataclass(eq=False, repr=False, slots=True, kw_only=True)
 class Times(Node):
     """The only part, repeated."""
 
@@ -39,7 +54,7 @@ class Times(Node):
     most: int | None
 
 
-@dataclass(eq=False, repr=False, kw_only=True)
+@dataclass(eq=False, repr=False, slots=True, kw_only=True)
 class Character(Node):
     """One character of a set."""
 
@@ -54,21 +69,21 @@ class TokenSet:
     negated: bool = False
 
 
-@dataclass(eq=False, repr=False, kw_only=True)
+@dataclass(eq=False, repr=False, slots=True, kw_only=True)
 class Token(Node):
     """One whole token of a set."""
 
     among: TokenSet
 
 
-@dataclass(eq=False, repr=False, kw_only=True)
+@dataclass(eq=False, repr=False, slots=True, kw_only=True)
 class Json(Node):
     """A JSON value, under a schema that llguidance compiles."""
 
     schema: str
 
 
-@dataclass(eq=False, repr=False, kw_only=True)
+@dataclass(eq=False, repr=False, slots=True, kw_only=True)
 class Lexeme(Node):
     """A text that all of `wanted` have and `unwanted` has not, which llguidance matches whole.
 
@@ -79,7 +94,7 @@ class Lexeme(Node):
     unwanted: Node | None = None
 
 
-@dataclass(eq=False, repr=False, kw_only=True)
+@dataclass(eq=False, repr=False, slots=True, kw_only=True)
 class Unordered(Node):
     """One or more of the parts after the first, in any order, with the first between them.
 
@@ -90,7 +105,11 @@ class Unordered(Node):
     repeats_last: bool
 
 
+_LEAVES = (Character, Token, Json, Lexeme)
+
+
 def literal(text: str) -> Node:
+    checkpoint()
     return Series([character(ord(each)) for each in text])
 
 
@@ -133,6 +152,7 @@ def walk(root: Node) -> Iterator[Node]:
                 break
         else:
             path.pop()
+            checkpoint()
             yield node
 
 
@@ -164,10 +184,35 @@ def depth(root: Node) -> int:
 
 
 def shortest_texts(root: Node, ceiling: int) -> dict[Node, int]:
-    """The length of each node's shortest text, up to a ceiling; no entry if it has no text.
+    """The length of each node's shortest text, up to a ceiling; no entry if it has no text."""
+    lengths: dict[Node, int] = {}
+    done: set[Node] = set()
+    for node in walk(root):
+        if not done.issuperset(node.parts):
+            return _shortest_recursive(root, ceiling)
+        done.add(node)
+        if (length := _shortest(node, lengths)) is not None:
+            lengths[node] = min(length, ceiling)
+    return lengths
 
-    This is Knuth's extension of Dijkstra's algorithm to grammars.
-    """
+
+def _shortest(node: Node, lengths: dict[Node, int]) -> int | None:
+    if isinstance(node, _LEAVES):
+        return 1
+    if isinstance(node, Times):
+        once = lengths.get(node.parts[0]) if node.least else 0
+        return once and once * node.least
+    if isinstance(node, Either) or (isinstance(node, Unordered) and not node.required):
+        options = node.parts if isinstance(node, Either) else node.parts[1:]
+        return min((lengths[part] for part in options if part in lengths), default=None)
+    try:
+        return sum(map(lengths.__getitem__, _needed(node)))
+    except KeyError:
+        return None
+
+
+def _shortest_recursive(root: Node, ceiling: int) -> dict[Node, int]:
+    """The same, by Knuth's extension of Dijkstra's algorithm to grammars."""
     users = _users(root)
     waiting: dict[Node, int] = {}
     queue: list[tuple[int, int, Node]] = []
@@ -177,9 +222,10 @@ def shortest_texts(root: Node, ceiling: int) -> dict[Node, int]:
         heapq.heappush(queue, (min(length, ceiling), next(order), node))
 
     for node in [root, *users]:
+        checkpoint()
         waiting[node] = len(_needed(node))
         match node:
-            case Character() | Token() | Json() | Lexeme():
+            case _ if isinstance(node, _LEAVES):
                 offer(node, 1)
             case Series(parts=[]) | Times(least=0):
                 offer(node, 0)
@@ -189,6 +235,7 @@ def shortest_texts(root: Node, ceiling: int) -> dict[Node, int]:
         length, _, node = heapq.heappop(queue)
         if node in lengths:
             continue
+        checkpoint()
         lengths[node] = length
         for user in users[node]:
             if isinstance(user, Unordered):

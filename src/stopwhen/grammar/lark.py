@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Mapping, Sequence
 
 from stopwhen.grammar import lexemes
@@ -15,16 +16,21 @@ from stopwhen.grammar.graph import (
     Times,
     Token,
     TokenSet,
+    Unforced,
     Unordered,
 )
+from stopwhen.threads import checkpoint
+
+_NO_FORCING = '%llguidance {"no_forcing": true}\n'
 
 
-def write(root: Node, tokens: Mapping[TokenSet, Sequence[int]]) -> str:
+def write(root: Node, tokens: Mapping[TokenSet, Sequence[int]], *, forcing: bool = True) -> str:
     """One definition a node, since llguidance bounds the nesting of parentheses.
 
     Args:
         root: A graph in which every node has some text.
         tokens: The ids that stand for each token terminal.
+        forcing: Whether llguidance may look for forced text, and allow one spelling of it.
     """
     whole = lexemes.choose(root)
     names: dict[tuple[Node, bool], str] = {}
@@ -46,6 +52,7 @@ def write(root: Node, tokens: Mapping[TokenSet, Sequence[int]]) -> str:
 
     lines = [f"start: {mention(root, False)}"]
     while todo:
+        checkpoint()
         node, in_lexeme = todo.pop()
         parts = [mention(part, in_lexeme) for part in node.parts]
         match node:
@@ -65,7 +72,9 @@ def write(root: Node, tokens: Mapping[TokenSet, Sequence[int]]) -> str:
             case _:
                 body = " ".join(parts) or '""'
         lines.append(f"{names[node, in_lexeme]}: {body}")
-    return "\n".join(lines) + "\n"
+    if root not in whole and any(isinstance(node, Unforced) for node, _ in names):
+        forcing = False
+    return ("" if forcing else _NO_FORCING) + "\n".join(lines) + "\n"
 
 
 def _unordered(node: Unordered, rest: str, parts: list[str]) -> str:
@@ -99,6 +108,7 @@ def _counts(node: Times) -> str:
     return f"{{{node.least},{'' if node.most is None else node.most}}}"
 
 
+@functools.lru_cache(4096)
 def _character(ranges: Ranges) -> str:
     spans = [_escape(a) if a == b else f"{_escape(a)}-{_escape(b)}" for a, b in ranges]
     return spans[0] if ranges[0][0] == ranges[-1][1] else f"[{''.join(spans)}]"

@@ -17,6 +17,7 @@ from stopwhen.formats.schemas import Schema, target
 from stopwhen.grammar.graph import Either, Json, Node, Series, Times, leading_to, literal, one_of
 from stopwhen.grammar.limits import MAX_GRAMMAR_LENGTH, MAX_INDENT
 from stopwhen.grammar.schema import ASSERTIONS, moved, subschemas
+from stopwhen.threads import checkpoint
 
 _ESCAPES = {"json_allow_general_unicode_escapes": True}
 _SCALAR_OPTIONS = {**_ESCAPES, "whitespace_flexible": False}
@@ -85,7 +86,7 @@ class Skeleton:
             reference = self.todo.pop()
             self.references[reference].parts = [self.value(target(reference, self.root))]
         # llguidance cannot follow alternatives that differ in their whitespace.
-        mixed = leading_to(self.loose, root)
+        mixed = leading_to(self.loose, root) if self.loose and self.unions else set()
         for union, schema in self.unions.items():
             if union in mixed and self.loose_length <= MAX_GRAMMAR_LENGTH:
                 union.parts = [self.delegated(schema)]
@@ -98,6 +99,7 @@ class Skeleton:
         return self.references[reference]
 
     def value(self, schema: Any) -> Node:
+        checkpoint()
         if schema is False:
             return Either()
         if not isinstance(schema, dict):

@@ -34,6 +34,7 @@ from stopwhen.grammar.graph import (
     walk,
 )
 from stopwhen.grammar.limits import MAX_PROOF_STEPS
+from stopwhen.threads import checkpoint
 
 # llguidance recurses through a lexeme on the native stack.
 _TALLEST_LEXEME = 100
@@ -66,6 +67,7 @@ def _regular_nodes(root: Node) -> set[Node]:
         return [group]
 
     for node in list(walk(root)):
+        checkpoint()
         height = 1 + max((heights.get(part, _TALLEST_LEXEME) for part in node.parts), default=0)
         if height <= _TALLEST_LEXEME and not isinstance(node, Token | Json | Lexeme | Unordered):
             heights[node] = height
@@ -90,6 +92,7 @@ class _Budget:
     left = MAX_PROOF_STEPS
 
     def spend(self, steps: int) -> None:
+        checkpoint()
         self.left -= steps
         if self.left < 0:
             raise _OverBudget
@@ -117,12 +120,15 @@ class _Automaton:
         self.start = shared[root][0]
         todo: list[tuple[Node, int, int, Node | None]] = [(root, *shared[root], None)]
         while todo:
-            budget.spend(2)
             node, entry, end, lexeme = todo.pop()
+            budget.spend(2 + len(node.parts))
             if lexeme is None and node in whole:
                 lexeme = node
                 self.lexeme_ends.add(end)
             for part, before, after in self.connect(node, entry, end, lexeme or node):
+                if lexeme and isinstance(part, Character):
+                    self.edges[before].append(_Edge(_first_bytes(part.ranges), after, lexeme))
+                    continue
                 if lexeme:
                     todo.append((part, before, after, lexeme))
                     continue
@@ -172,6 +178,8 @@ class _Automaton:
         todo = self.successors(self.reach([self.start], across=True)[0])
         while todo:
             states = todo.pop()
+            if len(states) == 1:
+                states = frozenset([self.past_fixed_text(*states)])
             if states in seen:
                 continue
             seen.add(states)
@@ -189,6 +197,17 @@ class _Automaton:
             greedy.update(edge.lexeme for edge in continuing if edge.first_bytes & contested)
             todo += self.successors(continuing | beginning)
         return greedy
+
+    def past_fixed_text(self, state: int) -> int:
+        """Go on while there is one way only, inside a lexeme: nothing is contested there."""
+        while state not in self.lexeme_ends and state not in self.jumps:
+            self.budget.spend(1)
+            match self.edges.get(state):
+                case [only]:
+                    state = only.target
+                case _:
+                    break
+        return state
 
     def reach(self, states: list[int], *, across: bool) -> tuple[list[_Edge], list[int]]:
         """The edges that jumps lead to, and the lexeme ends that they stop at unless `across`."""

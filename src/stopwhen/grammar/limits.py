@@ -97,6 +97,22 @@ MAX_MASK_FUEL = 500_000
 #: Parser items for one token's mask (about 20,000 a millisecond).
 MAX_MASK_ITEMS = 5_000_000
 
+#: Seconds of processor time that one reply's masks may take, beyond what its tokens give back.
+MAX_MASK_SECONDS = 10
+
+#: Seconds that each mask gives back to `MAX_MASK_SECONDS`. An ordinary one takes under 0.001.
+MAX_MASK_SECONDS_PER_TOKEN = 0.05
+
+#: Seconds of processor time to follow a text, such as a forced start, through a grammar.
+MAX_FOLLOW_SECONDS = 0.5
+
+#: Seconds that each byte of the text gives back to `MAX_FOLLOW_SECONDS`.
+MAX_FOLLOW_SECONDS_PER_BYTE = 0.0002
+
+#: Characters in the shortest text of a GBNF grammar or a pattern, up to which its forced text is
+#: always fed in one pass. Past it, one that is not matched whole takes a pass for each token.
+MAX_FAST_FORWARD_TEXT = 256
+
 #: Places in a grammar that one position of the reply can stand at.
 MAX_OPEN_ITEMS = 10_000
 

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from stopwhen.grammar import limits
 from stopwhen.grammar.deep_stack import on_a_deep_stack
+from stopwhen.threads import checkpoint
 
 _LIMITS = llguidance.LLParserLimits(
     initial_lexer_fuel=limits.MAX_COMPILE_FUEL,
@@ -43,6 +44,7 @@ _NOISE = re.compile(
 
 def matcher(source: str, tokenizer: llguidance.LLTokenizer) -> llguidance.LLMatcher:
     """It never raises: ask it `is_error()` after each use."""
+    checkpoint()
     return on_a_deep_stack(
         lambda: llguidance.LLMatcher(tokenizer, source, log_level=0, limits=_LIMITS)
     )
@@ -55,6 +57,7 @@ def mask(matcher: llguidance.LLMatcher) -> NDArray[np.bool_]:
 
 def problem(source: str) -> str:
     """Why llguidance cannot compile a grammar in its Lark, or nothing."""
+    checkpoint()
     failed, messages = on_a_deep_stack(
         lambda: llguidance.LLMatcher.validate_grammar_with_warnings(source, limits=_LIMITS)
     )

@@ -47,6 +47,7 @@ class Notation(layout.Skeleton):
         self._constants = PYTHON_CONSTANTS if python_constants else {}
         self._gap = self._pattern(rf"( |\n[ \t]{{0,{MAX_INDENT}}})?")
         self._comma = Series([literal(","), self._gap])
+        self._colon = self._pattern(": ?")
         self._anything: Node | None = None
 
     def value(self, schema: Any) -> Node:
@@ -126,7 +127,7 @@ class Notation(layout.Skeleton):
 
     def _member(self, key: Node, unless: Node | None, schema: Any) -> Node:
         return Series(
-            [Lexeme(wanted=[key], unwanted=unless), self._pattern(": ?"), self.value(schema)]
+            [Lexeme(wanted=[key], unwanted=unless), self._colon, self.value(schema)]
         )
 
     def _bracketed(self, brackets: str, inside: Node, *, may_be_empty: bool) -> Node:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 import functools
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 
 import llguidance
 import numpy as np
@@ -16,6 +16,8 @@ from stopwhen.grammar.graph import Node, TokenSet
 from stopwhen.grammar.limits import MAX_READINGS
 from stopwhen.grammar.terminals import Terminals
 from stopwhen.grammar.vocabulary import Tokens
+
+_LONG_TOKEN = 12
 
 
 class Parser:
@@ -30,13 +32,13 @@ class Parser:
         self.param = param
         self._tokens = tokens
         self._terminals = Terminals(terminals, tokens, param) if terminals else None
-        source = lark.write(root, self._terminals.stand_ins if self._terminals else {})
         # A terminal takes any token, even half a character, so a second matcher follows the UTF-8.
         self._encoding: llguidance.LLMatcher | None = None
         if self._terminals and not self._terminals.only_markup:
             self._encoding = native.matcher("start: /(?s).*/", tokens.for_llguidance)
-            # Forced text might be spelled with a token that is set aside for a terminal.
-            source = '%llguidance {"no_forcing": true}\n' + source
+        # With those, forced text might be spelled with a token that is set aside for a terminal.
+        stand_ins = self._terminals.stand_ins if self._terminals else {}
+        source = lark.write(root, stand_ins, forcing=not self._encoding)
         self._readings = [native.matcher(source, tokens.for_llguidance)]
         self.allowed()  # a grammar too costly for its first mask is refused now, off the step loop
 
@@ -95,22 +97,32 @@ class Parser:
         self._raise_if_failed()
         return True
 
-    def accept_text(self, text: bytes) -> int:
-        """Move past as much of a text as fits, and return how many bytes that is."""
-        accepted = 0
-        for part in self._tokens.split_at_controls(text) if self._terminals else [text]:
+    def accept_text(self, text: bytes) -> Iterator[int]:
+        """Move past as much of a text as fits, and yield the bytes in each small step."""
+        tokens = self._tokens
+        for part in tokens.split_at_controls(text) if self._terminals else [text]:
             if isinstance(part, int) and self.accept(part):
-                accepted += len(self._tokens.pieces[part])
+                yield len(tokens.pieces[part])
                 continue
-            piece = self._tokens.pieces[part] if isinstance(part, int) else part
-            end = accepted + len(piece)
-            for token in self._tokens.spell(piece):
+            piece = tokens.pieces[part] if isinstance(part, int) else part
+            left = len(piece)
+            for token in self._in_small_steps(tokens.spell(piece)):
                 if not self.accept(token):
-                    return accepted
-                accepted += len(self._tokens.pieces[token])
-            if accepted < end:
-                break
-        return accepted
+                    return
+                left -= len(tokens.pieces[token])
+                yield len(tokens.pieces[token])
+            if left:
+                return
+
+    def _in_small_steps(self, spelling: list[int]) -> Iterator[int]:
+        """llguidance holds the GIL while it reads a token, so a long one goes byte by byte."""
+        for token in spelling:
+            piece = self._tokens.pieces[token]
+            if len(piece) > _LONG_TOKEN and not self._encoding:
+                singles = [self._tokens.text_ids.get(bytes([byte]), -1) for byte in piece]
+                yield from [token] if -1 in singles else singles
+            else:
+                yield token
 
     def forced(self) -> list[int]:
         if self._terminals and not self._terminals.only_markup:

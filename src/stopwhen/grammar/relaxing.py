@@ -15,8 +15,10 @@ from stopwhen.formats.schemas import Schema, branches, parameters, target
 from stopwhen.grammar import schema as schemas
 from stopwhen.grammar.checking import exact_mask
 from stopwhen.grammar.limits import MAX_CACHED_TOOLS
+from stopwhen.grammar.plain import is_plain
 from stopwhen.grammar.validation import check, objection
 from stopwhen.grammar.values import Arguments, JsonSchema
+from stopwhen.threads import checkpoint
 
 _LENGTHS = ("minLength", "maxLength")
 _OF_VALUES = ("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf")
@@ -32,6 +34,7 @@ def enforceable(arguments: Arguments) -> Arguments:
         RequestError: They are strict, and cannot be enforced in full. A call is sent as it is
             written, so unlike an answer it cannot be checked and then taken back.
     """
+    checkpoint()
     return _enforceable(arguments, arguments.param)
 
 
@@ -75,6 +78,8 @@ def _enforceable(arguments: Arguments, param: str) -> Arguments:
 
 
 def _checked(arguments: Arguments) -> Arguments:
+    if is_plain(arguments.schema):
+        return arguments
     if arguments.tags:  # Tags follow only the keywords that they need, and would miss a bad one.
         check.__wrapped__(arguments.schema)
     check.__wrapped__(arguments)

@@ -17,6 +17,7 @@ from stopwhen.grammar.limits import (
     MAX_TAG_SEARCH,
 )
 from stopwhen.grammar.values import JsonSchema
+from stopwhen.threads import checkpoint
 
 _HOLD_ONE = ("items", "additionalItems", "additionalProperties")
 _HOLD_A_LIST = ("items", "prefixItems", "allOf", "anyOf", "oneOf")
@@ -90,6 +91,7 @@ def prepare(grammar: JsonSchema) -> Schema:
     _check_nesting(root, grammar.param)
     found = list(subschemas(root))
     for path, schema in found:
+        checkpoint()
         if problem := _simplify(schema, root):
             raise RequestError(f"at {path}: {problem}", param=grammar.param)
     if not any(_intersects(schema) for _, schema in found):
@@ -130,6 +132,7 @@ def subschemas(root: Schema) -> Iterator[tuple[str, Schema]]:
     for path, schema in todo:
         if not isinstance(schema, dict) or id(schema) in seen:
             continue
+        checkpoint()
         seen.add(id(schema))
         path = shortened(path)  # Every schema inside this one gets a copy.
         for keyword, value in schema.items():

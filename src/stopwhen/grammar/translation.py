@@ -9,8 +9,13 @@ from dataclasses import dataclass, field
 from stopwhen.errors import RequestError
 from stopwhen.formats.schemas import Schema
 from stopwhen.grammar import arguments, extent, gbnf, graph, layout, regex, schema
-from stopwhen.grammar.graph import Either, Node, Series, Times, Token, TokenSet
-from stopwhen.grammar.limits import MAX_GRAMMAR_DEPTH, MAX_GRAMMAR_LENGTH, MAX_SHORTEST_TEXT
+from stopwhen.grammar.graph import Either, Node, Series, Times, Token, TokenSet, Unforced
+from stopwhen.grammar.limits import (
+    MAX_FAST_FORWARD_TEXT,
+    MAX_GRAMMAR_DEPTH,
+    MAX_GRAMMAR_LENGTH,
+    MAX_SHORTEST_TEXT,
+)
 from stopwhen.grammar.values import (
     Arguments,
     Chain,
@@ -22,6 +27,7 @@ from stopwhen.grammar.values import (
     Part,
     Regex,
 )
+from stopwhen.threads import checkpoint
 
 
 @dataclass
@@ -39,6 +45,7 @@ class Translation:
     habits: layout.Habits | None = None
     terminals: set[TokenSet] = field(default_factory=set, init=False)
     _arguments: dict[Arguments, Node] = field(default_factory=dict, init=False)
+    _choices: dict[int, Node] = field(default_factory=dict, init=False)
     _length: int = field(default=0, init=False)
 
     def graph(self, grammar: Grammar, lead: str = "") -> Node:
@@ -66,10 +73,12 @@ class Translation:
                 return self._write(self._spell(self._read(part, outer_param)))
             case Gbnf():
                 rules = gbnf.parse(self._read(part.text, part.param), part.param)
-                self._noted(Either(list(rules.values())))
+                nodes = graph.walk(Either(list(rules.values())))
+                self.terminals.update(each.among for each in nodes if isinstance(each, Token))
                 return _root(rules, part.param)
             case Regex():
-                return regex.parse(self._read(part.pattern, part.param), part.param)
+                node = regex.parse(self._read(part.pattern, part.param), part.param)
+                return _guarded(node, graph.shortest_texts(node, MAX_FAST_FORWARD_TEXT + 1))
             case Choice():
                 if not part.options:
                     raise RequestError("give at least one choice", param=part.param)
@@ -83,15 +92,20 @@ class Translation:
                     self._arguments[part] = self._laid_out(part)
                 return self._arguments[part]
             case OneOf():
-                # Schemas open with the same brackets, so they have to be laid out together.
-                schemas = [each for each in part.parts if isinstance(each, JsonSchema)]
-                others = [each for each in part.parts if not isinstance(each, JsonSchema)]
-                nodes = [self._node(each, part.param) for each in others]
-                return Either([*nodes, self._json(schemas)] if schemas else nodes)
+                if id(part) not in self._choices:
+                    self._choices[id(part)] = self._one_of(part)
+                return self._choices[id(part)]
             case Chain():
                 return Series([self._node(each, part.param) for each in part.parts])
             case _:
                 return Times([self._node(part.part, part.param)], least=1, most=None)
+
+    def _one_of(self, part: OneOf) -> Node:
+        # Schemas open with the same brackets, so they have to be laid out together.
+        schemas = [each for each in part.parts if isinstance(each, JsonSchema)]
+        others = [each for each in part.parts if not isinstance(each, JsonSchema)]
+        nodes = [self._node(each, part.param) for each in others]
+        return Either([*nodes, self._json(schemas)] if schemas else nodes)
 
     def _spell(self, text: str) -> list[str | int]:
         """The text's characters, with ids in the place of control tokens."""
@@ -101,7 +115,9 @@ class Translation:
         return spelt
 
     def _write(self, spelt: list[str | int]) -> Node:
-        return self._noted(Series([_piece(each) for each in spelt]))
+        pieces = [_piece(each) for each in spelt]
+        self.terminals.update(each.among for each in pieces if isinstance(each, Token))
+        return Series(pieces)
 
     def _laid_out(self, part: Arguments) -> Node:
         root = self._prepared(part.schema)
@@ -117,10 +133,6 @@ class Translation:
         extent.check(prepared, each.param)
         return prepared
 
-    def _noted(self, node: Node) -> Node:
-        self.terminals.update(each.among for each in graph.walk(node) if isinstance(each, Token))
-        return node
-
     def _json(self, schemas: list[JsonSchema]) -> Node:
         prepared = [self._prepared(each) for each in schemas]
         whole = prepared[0] if len(prepared) == 1 else schema.union(prepared)
@@ -129,6 +141,7 @@ class Translation:
         return layout.loose(whole, self.habits)
 
     def _read(self, text: str, param: str) -> str:
+        checkpoint()
         self._length += len(text)
         if self._length > MAX_GRAMMAR_LENGTH:
             raise RequestError(
@@ -148,8 +161,13 @@ def _piece(piece: str | int) -> Node:
     return graph.character(ord(piece))
 
 
+def _guarded(node: Node, lengths: dict[Node, int]) -> Node:
+    """A client's own grammar, which unlike a schema's may be ambiguous."""
+    return Unforced([node]) if max(lengths.values(), default=0) > MAX_FAST_FORWARD_TEXT else node
+
+
 def _root(rules: dict[str, Node], param: str) -> Node:
-    productive = graph.shortest_texts(Either(list(rules.values())), ceiling=0)
+    productive = graph.shortest_texts(Either(list(rules.values())), MAX_FAST_FORWARD_TEXT + 1)
     if rules["root"] not in productive:
         endless = [repr(name) for name, rule in rules.items() if rule not in productive]
         raise RequestError(
@@ -157,4 +175,4 @@ def _root(rules: dict[str, Node], param: str) -> Node:
             "give one of them an alternative that does",
             param=param,
         )
-    return rules["root"]
+    return _guarded(rules["root"], productive)

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 from stopwhen.errors import RequestError
 from stopwhen.grammar import lark, schema
 from stopwhen.grammar.limits import MAX_CACHED_GRAMMARS, MAX_CACHED_TOOLS
+from stopwhen.grammar.meter import TOO_COSTLY
 from stopwhen.grammar.translation import Translation
 from stopwhen.grammar.values import Arguments, Chain, Grammar, JsonSchema, OneOf, Part, Repeat
 
@@ -44,7 +45,11 @@ def objection(text: str) -> str:
 
 
 def accepts(grammar: Grammar, text: str) -> bool:
-    """Whether a whole text is in a grammar with no token terminals. Call it off an event loop."""
+    """Whether a whole text is in a grammar with no token terminals. Call it off an event loop.
+
+    Raises:
+        RequestError: Finding out takes more than `MAX_FOLLOW_SECONDS`.
+    """
     constraint = _after(grammar, text)
     return constraint is not None and constraint.complete
 
@@ -57,7 +62,9 @@ def begins(grammar: Grammar, text: str) -> bool:
 def _after(grammar: Grammar, text: str) -> Constraint | None:
     try:
         return _byte_compiler().constrain(grammar, start=text.encode())
-    except RequestError:
+    except RequestError as error:
+        if error.code == TOO_COSTLY:
+            raise
         return None
 
 
