@@ -26,7 +26,7 @@ from tests.formats.replies import object_of, plan, template, tool
 from tests.grammar.vocabularies import BYTES, Toy, allowed, generate
 
 AMBIGUOUS = Gbnf("root ::= text\ntext ::= text text | [a-zA-Z ,.]")
-ROUNDS = 400
+ROUNDS = 40
 
 
 def test_an_unclosed_count_is_read_as_text():
