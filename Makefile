@@ -39,6 +39,7 @@ test-trained: .venv/with-test .venv/with-transformers .venv/with-trained-test
 
 # Needs `chromium` on the PATH, or CHROMIUM set to a browser of that kind.
 test-playground: .venv/with-test .venv/with-playground-test
+	$(BIN)/python -m benchmarks.servers
 	$(BIN)/pytest -m playground $(ARGS)
 
 # Needs Node.js and npm.

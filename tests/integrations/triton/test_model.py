@@ -314,7 +314,7 @@ def test_the_real_model_says_what_it_says_on_the_embedded_engine(server):
 def test_triton_shuts_down_cleanly_just_after_a_stop():
     server = Deployment(BARE)
     try:
-        # A request that was never freed would keep the model loaded. The last is still winding down.
+        # Any request that is not freed keeps the model loaded. The last is still winding down.
         for pace in [0.02] * 100 + [0.1]:
             script = server.says(" Hello", ends=False, pace=pace)
             over_grpc(server, **asking(script, function("after_tokens", count=1)))
