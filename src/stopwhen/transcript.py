@@ -78,6 +78,11 @@ class Transcript:
     def text(self) -> str:
         return self._text.getvalue()
 
+    @property
+    def is_taken(self) -> bool:
+        """Whether every token has been handed over."""
+        return self._taken == len(self._entries)
+
     def append(
         self,
         text: str,
@@ -99,6 +104,14 @@ class Transcript:
                 start = end
         elif ids or logprobs or (text and self._keeps_boundaries):
             self._add(_Entry(start, self.length, ids, logprobs, True, mid_character))
+
+    def pass_on(self, text: str, ids: Sequence[int]) -> None:
+        """Add text whose tokens are handed over at once. All before them must have been taken."""
+        start = self.length
+        self.length += self._text.write(text)
+        if ids:
+            self._entries.append(_Entry(start, self.length, ids, ()))
+            self._taken += 1
 
     def _add(self, entry: _Entry) -> None:
         if self._space is not None:

@@ -129,6 +129,13 @@ class Splitter:
         pieces, self._pieces = self._pieces, []
         return pieces
 
+    def passes(self, text: str) -> bool:
+        """Read a text if it is only more of the answer, and say whether it was."""
+        if self._held or self._plain_kind(text) != "answer":
+            return False
+        self._note("answer", text)
+        return True
+
     def flush(self, ending: Ending = "end") -> list[Piece]:
         """Decide on what is held as if nothing were to follow it."""
         self._ending = ending

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 from stopwhen.formats import CallDelta
@@ -50,6 +51,11 @@ class ChunkBuilder:
         chunk = self._chunk(end) if unsent["answer"] or unsent["reasoning"] or self.calls else None
         unsent[part] = waiting
         return chunk
+
+    def pass_on(self, text: str, ids: Sequence[int]) -> Chunk:
+        """The chunk of some answer that has met nothing in its way, with nothing unsent before."""
+        self._transcript.pass_on(text, ids)
+        return Chunk(self._index, text, "", [], [*ids], [])
 
     def _is_settled(self, safe: int, mid_character: bool) -> bool:
         """Whether no retry can reach back before the present token's end.

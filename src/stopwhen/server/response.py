@@ -19,6 +19,7 @@ from stopwhen.generation.holding import Holding
 from stopwhen.generation.replies import Chunk
 from stopwhen.server import limits
 from stopwhen.server.admission import Admission
+from stopwhen.server.recording import SEND_BODY
 from stopwhen.server.request import plan_request
 from stopwhen.server.rule_header import with_header_rule
 from stopwhen.server.service import Service
@@ -53,7 +54,7 @@ class GeneratingResponse(Response):
         self._last_write = time.monotonic()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        self._send = send
+        self._send, self._send_body = send, scope.get(SEND_BODY, send)
         service = self._service
         with (
             service.metrics.recording(scope["path"]) as self._record,
@@ -141,7 +142,8 @@ class GeneratingResponse(Response):
         chunks: list[Chunk] = []
         held = Holding()
         while more := await generation.read():
-            self._note(more)
+            self._record.note(more)
+            self._wire.note(more)
             held.add(more)
             chunks += more
         usage = generation.usage()
@@ -157,7 +159,8 @@ class GeneratingResponse(Response):
         chunks = await generation.read(streamed=True)
         wire.first_usage = generation.usage()
         while chunks:
-            self._note(chunks)
+            self._record.note(chunks)
+            wire.note(chunks)
             if held:
                 held.add(chunks)
             usage = generation.usage() if wire.request.continuous_usage else None
@@ -187,10 +190,6 @@ class GeneratingResponse(Response):
                 reported = usage.completion_tokens
                 await self._write(frame(self._wire.progress_events(usage)))
 
-    def _note(self, chunks: list[Chunk]) -> None:
-        self._record.note(chunks)
-        self._wire.note(chunks)
-
     async def _begin(self, headers: list[tuple[bytes, bytes]]) -> None:
         self._has_begun = True
         await self._send({"type": "http.response.start", "status": 200, "headers": headers})
@@ -211,7 +210,7 @@ class GeneratingResponse(Response):
 
     async def _transmit(self, data: bytes, *, more: bool = True) -> None:
         self._writing, self._last_write = True, time.monotonic()
-        await self._send({"type": "http.response.body", "body": data, "more_body": more})
+        await self._send_body({"type": "http.response.body", "body": data, "more_body": more})
         self._writing = False
 
 
