@@ -8,7 +8,7 @@ from functools import partial
 
 from stopwhen.engines.lease import Lease
 from stopwhen.engines.protocol import Engine
-from stopwhen.errors import StopwhenError
+from stopwhen.errors import StopwhenError, forget_frames
 from stopwhen.generation.chunk_queue import ChunkQueue
 from stopwhen.generation.driver import Driver
 from stopwhen.generation.outcome import failure_of, usage_of
@@ -131,6 +131,8 @@ class Generation:
             lease.end()
         error = failure_of(task)
         if index not in self._unfinished:
+            if error and error is not self.error:
+                forget_frames(error)
             return
         if error:
             self._fail(error)

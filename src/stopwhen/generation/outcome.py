@@ -7,7 +7,7 @@ import logging
 from collections.abc import Iterable
 from typing import Any
 
-from stopwhen.errors import EngineError, StopwhenError
+from stopwhen.errors import EngineError, StopwhenError, forget_frames
 from stopwhen.generation.driver import Driver
 from stopwhen.generation.replies import Usage
 
@@ -37,4 +37,5 @@ def failure_of(task: asyncio.Task[Any]) -> StopwhenError | None:
     if error is None or isinstance(error, StopwhenError):
         return error
     logger.error("a request failed", exc_info=error)
+    forget_frames(error)
     return StopwhenError(f"an internal error: {error!r}")
