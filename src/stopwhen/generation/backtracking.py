@@ -68,6 +68,9 @@ class Backtracker:
             if start - offset + len(path.text) <= _REMEMBERED:
                 later.append((offset, path.shifted(text[offset:start].encode() + path.text)))
         paths += reversed(later)
+        sent = self._reader.way_back(0)
+        while paths and paths[0][0] + len(paths[0][1].text) < sent:
+            del paths[0]
 
     def ruled_out(self) -> list[RuledOut]:
         """What is left of each path that the transcript ends on."""

@@ -10,18 +10,21 @@ from collections.abc import Generator, Iterator, Sequence
 from enum import Enum, auto
 from functools import partial
 from typing import Literal, TypeAlias
+from weakref import proxy
 
 from stopwhen.engines.protocol import FinishReason, Step
-from stopwhen.formats import Part, Piece, Splitter
+from stopwhen.formats import Piece
 from stopwhen.generation.commands import Constrain, Event, Insert, Stop
 from stopwhen.generation.editor import Editor
 from stopwhen.generation.limits import MAX_BUDGET_OVERRUN
+from stopwhen.generation.opening import TEXTS, Opening
 from stopwhen.generation.output import ChunkBuilder
 from stopwhen.generation.plan import Plan
 from stopwhen.generation.replies import Chunk, ThinkingClosed
 from stopwhen.grammar import Chain, OneOf, accepts
 from stopwhen.rules import StoppedBy
 from stopwhen.rules.loop import Loop
+from stopwhen.rules.watching.pacer import Pacer
 from stopwhen.rules.watching.queries import Query
 from stopwhen.rules.watching.reader import Reader
 from stopwhen.transcript import Transcript
@@ -47,7 +50,6 @@ _PHASES = {
     "answer": Phase.ANSWER,
     "tool_call": Phase.CALLS,
 }
-_TEXTS: tuple[Part, ...] = ("answer", "reasoning")
 
 
 class ChoiceMachine:
@@ -61,7 +63,8 @@ class ChoiceMachine:
     """
 
     def __init__(self, plan: Plan, index: int) -> None:
-        self.phase = _PHASES[plan.place]
+        opening = Opening(plan)
+        self.phase = _PHASES[plan.place if opening.is_markup else opening.part]
         self.transcript = Transcript(keeps_boundaries=plan.backtracks)
         self.generated = self.thought = 0
         self.retrying: StoppedBy | None = None
@@ -69,33 +72,26 @@ class ChoiceMachine:
         budget = plan.params.get("thinking_budget", -1)
         self._budget = budget if budget >= 0 else math.inf
         self._cap = plan.cap or math.inf
-        toolset = plan.calls.toolset if plan.calls else None
-        self._splitter = Splitter(plan.thinking, plan.place, toolset, plan.frame)
+        self._splitter = opening.splitter()
         self._awaits_answer = False  # Whether the answer's own terms have yet to be applied.
         self._finish: FinishReason = "length"
         self._recoveries = 0
         self._thinking_closed: ThinkingClosed | None = None
 
         self.transcript.append(plan.start)
-        pieces = self._splitter.feed(plan.start) + self._splitter.flush("pause")
-        texts = {part: "".join(p.text for p in pieces if p.kind == part) for part in _TEXTS}
-        part = self._splitter.part
-        if any(piece.kind != "markup" for piece in pieces):
-            self.phase = _PHASES[part]
-        self._called = False
+        self._called = self._is_cut = False
         self._reader = Reader(
-            plan.rule,
-            operators=plan.always,
-            part=part,
-            start=texts[part],
+            opening.rule,
+            part=opening.part,
+            start=opening.text,
             min_tokens=plan.params.get("min_tokens", 0),
             prompt=plan.prompt_text,
             returned_start=plan.returns_start,
-            offset=sum(len(piece.text) for piece in pieces),
+            offset=opening.length,
+            can_act=partial(ChoiceMachine._can_act, proxy(self)),  # A cycle would keep it longer.
+            pacer=Pacer(),
         )
-        if plan.returns_start and plan.start:
-            shown = plan.screen.cut if plan.screen else str
-            self._reader.unsent.update({part: shown(text) for part, text in texts.items()})
+        self._reader.unsent.update(opening.returned)
         scored = plan.alternatives is not None
         self.editor = Editor(self._reader, self._splitter, self.transcript, scored=scored)
         self._chunks = ChunkBuilder(index, plan, self._reader, self.transcript)
@@ -115,6 +111,7 @@ class ChoiceMachine:
     def begin(self) -> Iterator[Event]:
         """Set the terms of the first request."""
         plan = self._plan
+        yield from self._reader.begin()
         if rest := plan.start[self._reader.offset :]:  # The start ends inside a call.
             assert plan.calls
             rest = plan.calls.toolset.format.respell(rest)
@@ -139,13 +136,11 @@ class ChoiceMachine:
         ):
             yield from self.cut_short()  # A server has ignored the limit.
             return
-        self.retrying = None
+        self.retrying, self._is_cut = None, False
         self.generated += step.tokens
         if self._splitter.is_thinking(step.reasoning):
             self.thought += step.tokens
         commanded, reader = False, self._reader
-        if self._plan.acts:
-            reader.can_act = self.tokens_left != 0 and self._can_continue()
         pieces = [] if step.is_end_token else self._split(step)
         if len(pieces) == 1 and _PHASES.get(pieces[0].kind) is self.phase and not step.logprobs:
             # Nearly every step is more of the same, which needs none of the checks in `_read`.
@@ -172,7 +167,7 @@ class ChoiceMachine:
     def cut_short(self) -> Iterator[Event]:
         """End the reply for want of tokens, time or context. What is held may still match."""
         if self.phase is not Phase.ENDED:
-            self._reader.can_act = False
+            self._is_cut = True
             yield from self._reader.read(self._splitter.flush("cut"), ())
             yield from self._stop("length")
 
@@ -260,15 +255,15 @@ class ChoiceMachine:
 
     def _model_ended(self, step: Step, reason: FinishReason) -> _Reading:
         ending: Literal["cut", "end"] = "cut" if reason in ("length", "content_filter") else "end"
-        self._reader.can_act &= ending == "end"
+        self._is_cut = ending == "cut"
         if (yield from self._read(self._splitter.flush(ending), Step())):
             return True
-        is_required = self.phase is Phase.THINKING and self._plan.validates and self._reader.can_act
+        is_required = self.phase is Phase.THINKING and self._plan.validates and self._can_act()
         if reason == "stop" and (self._awaits_answer or is_required):  # It never answered.
             return (yield from self._close_thinking(None))
         # The EOS token has text only where a rule names it, and only for the rules to read.
         reader, part = self._reader, self._reader.part
-        eos = step.text if step.is_end_token and part in _TEXTS else ""
+        eos = step.text if step.is_end_token and part in TEXTS else ""
         if eos:
             self.transcript.append(eos, step.token_ids, step.logprobs)
             piece = Piece("reasoning" if part == "reasoning" else "answer", eos)
@@ -276,13 +271,16 @@ class ChoiceMachine:
                 return True
         if self._plan.always and self._plan.params.get("stop_token_ids") and not step.is_end_token:
             ending = "cut" if reader.held else ending  # The client may have chosen this place.
-        yield from reader.finish(ending)
+        yield from reader.finish(ending, eos)
         if reader.hit:
             return (yield from self._act())
         if eos:
             reader.unsent[part] = reader.unsent[part].removesuffix(eos)
             self.transcript.truncate(self.transcript.length - len(eos))
         return (yield from self._stop(reason))
+
+    def _can_act(self) -> bool:
+        return not self._is_cut and self.tokens_left != 0 and self._can_continue()
 
     def _can_continue(self) -> bool:
         """No server continues a message that has its calls, or thinking in mid-answer."""
@@ -294,7 +292,6 @@ class ChoiceMachine:
     def _act(self) -> _Reading:
         """Do what the rule that has fired asks for. That may be at the very end of a part."""
         reader, plan, was_calling = self._reader, self._plan, self.phase is Phase.CALLS
-        reader.can_act &= self._can_continue()
         while reader.hit:
             leaf, match, action = reader.hit.leaf, reader.stopped_by, reader.action
             if action in ("insert", "answer"):
@@ -320,7 +317,7 @@ class ChoiceMachine:
     def _stop(self, reason: FinishReason) -> _Reading:
         reader, self._finish = self._reader, reason
         yield Stop()
-        reader.can_act = False
+        self._is_cut = True
         yield from reader.finish("cut")
         self.phase = Phase.ENDED
         if (reader.hit or reader.held) and reader.part != "tool_call":
@@ -390,8 +387,10 @@ class ChoiceMachine:
 
     def _is_answer_open(self) -> bool:
         """Whether the model has come past the markup that leads into its answer, if it has any."""
-        openers = self._plan.frame.openers
-        return bool(openers) and (self._plan.prompt_text + self.transcript.text).endswith(openers)
+        if not (openers := self._plan.frame.openers):
+            return False
+        lead = self._plan.prompt_text[-max(map(len, openers)) :]
+        return (lead + self.transcript.text).endswith(openers)
 
     def _open_answer(self) -> Iterator[Event]:
         if self._plan.frame.opener and self.answer_start is None and not self._is_answer_open():

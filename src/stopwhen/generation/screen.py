@@ -12,6 +12,8 @@ from functools import lru_cache
 from stopwhen.formats import CallDelta, Part
 from stopwhen.rules import Rule, StoppedBy
 from stopwhen.rules.watching.reader import Reader
+from stopwhen.rules.watching.tree import compile_rule
+from stopwhen.threads import checkpoint
 from stopwhen.transcript import Logprob
 
 _TOKENS_REMEMBERED = 4_096
@@ -22,7 +24,7 @@ class Screen:
     """Keeps the matches of a rule out of echoes, errors, calls and the alternatives to tokens."""
 
     def __init__(self, rule: Rule) -> None:
-        self._rule = rule
+        self._rule = compile_rule(None, rule)
         self._allows = lru_cache(_TOKENS_REMEMBERED)(lambda token: self.cut(token) == token)
 
     def cut(self, text: str) -> str:
@@ -50,9 +52,10 @@ class Screen:
 
     def _first_match(self, text: str, part: Part = "answer") -> StoppedBy | None:
         """Functions and expressions are not asked. They read only the reply, as it is written."""
-        reader = Reader(None, operators=self._rule, part=part)
+        reader = Reader(self._rule, part=part)
         reader.push(text, (), None)
         reader.close("interrupted")
         while query := reader.advance():
+            checkpoint()
             query.answer(False)
         return reader.stopped_by

@@ -8,7 +8,7 @@ from typing import Any
 
 from stopwhen.errors import RequestError
 from stopwhen.rules.ban import Ban, refuse_long_bans
-from stopwhen.rules.base import Check, Rule
+from stopwhen.rules.base import ActionName, Check, Leaf, Rule
 from stopwhen.rules.limits import MAX_CHECKS, MAX_NESTING, MAX_RULES, MAX_TOTAL_LENGTH
 from stopwhen.rules.loop.limits import MAX_LOOP_RULES
 from stopwhen.rules.loop.rule import Loop
@@ -40,6 +40,11 @@ class Combination(Rule):
         refuse_over(length, "characters of text and patterns", MAX_TOTAL_LENGTH, "MAX_TOTAL_LENGTH")
         bans = {leaf.phrases: leaf for leaf in leaves if isinstance(leaf, Ban)}
         refuse_long_bans(sum(ban.length for ban in bans.values()))
+        actions = set(_actions(self)) if self.retries is not None or self.times else set()
+        if self.retries is not None and "retry" not in actions:
+            raise RequestError('needs action="retry" beside it, or inside', param="retries")
+        if self.times and actions.isdisjoint(("insert", "answer")):
+            raise RequestError("needs an insert beside it, or inside", param="times")
 
     @property
     def depth(self) -> int:
@@ -83,6 +88,16 @@ class InSequence(Combination):
     """Fires on its last rule. Each starts reading where the match of the one before it ends."""
 
     type = "sequence"
+
+
+def _actions(rule: Rule, inherited: ActionName | None = None) -> Iterator[ActionName]:
+    """The action of each leaf."""
+    action = rule.own_action or inherited
+    if isinstance(rule, Combination):
+        for member in rule.rules:
+            yield from _actions(member, action)
+    elif isinstance(rule, Leaf):
+        yield action or rule.default_action
 
 
 def refuse_over(amount: int, what: str, limit: int, name: str) -> None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import functools
+import math
 import random
 import threading
 from dataclasses import dataclass
@@ -13,6 +14,7 @@ import pytest
 from stopwhen.errors import StopwhenError
 from stopwhen.rules import StoppedBy, any_of, expr, function, loop, regex, text, watch
 from stopwhen.rules.base import TokenRule
+from stopwhen.rules.watching import reader
 from tests.rules.watching.driven import Driven
 
 
@@ -68,7 +70,8 @@ async def test_offsets_go_on_when_a_part_is_entered_again():
     assert (watcher.stopped_by.start, watcher.held) == (5, 1)
 
 
-def test_it_does_not_suspend_without_a_function():
+def test_it_does_not_suspend_without_a_function(monkeypatch):
+    monkeypatch.setattr(reader, "SLICE", math.inf)
     watcher = Driven(text("X") | regex("y") | expr("tokens > 9"))
     with pytest.raises(StopIteration) as done:
         watcher.feed("aX").send(None)
@@ -137,7 +140,8 @@ async def test_finish_accepts_a_recoverable_stop():
 
 
 @on_a_loop
-async def test_going_back_over_a_long_reply_lets_the_loop_run_and_can_be_cancelled():
+async def test_going_back_over_a_long_reply_lets_the_loop_run_and_can_be_cancelled(monkeypatch):
+    monkeypatch.setattr(reader, "SLICE", 1e-5)
     watcher = Driven(detour())
     await feed(watcher, [*"a" * 1000, "<b>\n"])
     rewinding = asyncio.create_task(watcher.rewind())

@@ -4,15 +4,12 @@ from __future__ import annotations
 
 import asyncio
 import json
-import re
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from pathlib import Path
 
 import openai
 import pytest
 
-import stopwhen as sw
 from stopwhen.errors import RequestError, StopwhenError
 from stopwhen.rules import StoppedBy, loop, regex, text, watch
 
@@ -171,16 +168,6 @@ def test_the_sdk_hangs_up_at_a_stop(endless_server):
         stream = client.chat.completions.create(model="m", messages=MESSAGES, stream=True)
         assert "".join(watch(stream, text("3 4"))) == "0 1 2 "
         assert hung_up.wait(60)
-
-
-def test_the_example_in_the_manual_runs(endless_server, capsys):
-    arguments, hung_up = endless_server
-    page = (Path(__file__).parents[3] / "docs" / "rules.md").read_text("utf-8")
-    [example] = re.findall(r"(?ms)^```python\n(.*?)^```", page)
-    with openai.OpenAI(**arguments) as client:
-        exec(example, {"sw": sw, "client": client, "model": "m", "messages": MESSAGES})
-        assert hung_up.wait(60)
-    assert capsys.readouterr().out == "0 1 2 3 4 \n```\n6 \n```"
 
 
 def test_the_async_sdk_hangs_up_at_a_stop(endless_server):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import io
 from bisect import bisect_left
+from collections.abc import Awaitable, Callable
 from copy import copy
 from dataclasses import dataclass, field
 from typing import Literal
@@ -13,6 +14,7 @@ from stopwhen.formats import Part, Place
 from stopwhen.rules.limits import MAX_REREAD_LENGTH, MAX_SEARCHES
 from stopwhen.rules.loop import Loop
 from stopwhen.rules.options import Resolved
+from stopwhen.rules.output import Output
 from stopwhen.rules.regex import WorkBudget
 
 #: A long piece is shown to the trackers this many characters at a time, so that a search which
@@ -25,11 +27,16 @@ Ending = Literal["end", "cut", "interrupted"]
 
 @dataclass(slots=True)
 class Budget:
-    """What one reply has spent on starting searches again, and on its regexes together."""
+    """What one reply has spent on starting searches again, and on its regexes together.
+
+    Attributes:
+        tests: What asks each function and expression, by its `order`. It keeps its own account.
+    """
 
     searches: int = 0
     reread: int = 0
     regex_work: WorkBudget = field(default_factory=WorkBudget)
+    tests: dict[int, Callable[[Output], bool | Awaitable[bool]]] = field(default_factory=dict)
 
     def charge(self, backlog: int) -> None:
         """Pay for one search that begins `backlog` characters before the present."""
@@ -64,6 +71,7 @@ class Buffer:
         protecting: Whether the last piece was among those tokens.
         inserted: Where each inserted text begins and ends.
         closed: Why `length` is the end of the part, once it is.
+        eos: How many of its last characters spell the EOS token, for a rule that names that.
         base: Added to a position, it gives one that is past all those of the earlier parts.
         token_ends: For each token, the position at which its piece ends.
     """
@@ -80,7 +88,7 @@ class Buffer:
         self.protecting = False
         self.inserted: tuple[tuple[int, int], ...] = ()
         self.closed: Ending | None = None
-        self.base = 0
+        self.eos = self.base = 0
         self.token_ends: list[int] = []
         self.token_ids: list[int] = []
         self.logprobs: list[float] = []

@@ -48,16 +48,6 @@ def _is_pending(verdict: object) -> TypeGuard[Awaitable[object]]:
     return not isinstance(verdict, bool) and inspect.isawaitable(verdict)
 
 
-class _Pause(Query):
-    async def run_async(self) -> None:
-        import asyncio
-
-        await asyncio.sleep(0)
-
-
-#: Gives the event loop, if there is one, a turn in the middle of long work.
-PAUSE = _Pause(lambda: True, lambda: False, lambda _: None)
-
 #: Asks for nothing, where the next thing to do is to ask for more.
 READ_ON = Query(lambda: True, lambda: False, lambda _: None)
 

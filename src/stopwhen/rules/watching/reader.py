@@ -3,28 +3,29 @@
 from __future__ import annotations
 
 import math
-import time
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from copy import copy
 from dataclasses import dataclass
 from functools import partial
+from time import perf_counter
 from typing import get_args
 
-from stopwhen.formats import THINK, Kind, Part, Piece, place_after
+from stopwhen.formats import THINK, Kind, Part, Piece, Place, place_after
 from stopwhen.rules.base import ActionName, Rule
 from stopwhen.rules.limits import MAX_ACTIONS, MAX_INSERTED_LENGTH
 from stopwhen.rules.matcher import FinishReason
-from stopwhen.rules.options import Resolved, acts
+from stopwhen.rules.options import Resolved
 from stopwhen.rules.require import Require
 from stopwhen.rules.stopped_by import StoppedBy
 from stopwhen.rules.watching.buffer import STRIDE, Budget, Buffer, Ending
-from stopwhen.rules.watching.queries import PAUSE, READ_ON, Query
+from stopwhen.rules.watching.pacer import SLICE, Pacer, Pause
+from stopwhen.rules.watching.queries import READ_ON, Query
 from stopwhen.rules.watching.snapshots import Snapshot, fork, thinned
-from stopwhen.rules.watching.trackers import CheckTracker, Hit, Question, Task
-from stopwhen.rules.watching.tree import compile_rule
+from stopwhen.rules.watching.trackers import CheckTracker, Hit, Question, Task, Tracker
+from stopwhen.rules.watching.tree import AnyTracker, Compiled, compile_rule
 
-#: Characters and pieces between two snapshots. Going back also lets other requests run this often.
+#: Characters and pieces between two snapshots.
 _SNAPSHOT_INTERVAL = 128
 
 #: The part that each kind of piece belongs to, or leads into.
@@ -63,7 +64,7 @@ class Reader:
     the safe text. `push`, `advance` and `release` are the same work in single steps, for one part.
 
     Args:
-        rule: What to stop on, or None to let everything through.
+        rule: What to stop on, or None to let everything through. If compiled, it has `operators`.
         operators: The operator's rule, which comes first and whose match is never shown.
         part: The part that the reply begins in.
         start: That part's forced start. Rules read it, but it is the caller's to send.
@@ -71,11 +72,12 @@ class Reader:
         prompt: What functions see as `.prompt`.
         returned_start: Whether the offsets in `stopped_by` count `start`.
         offset: Where in the transcript the first piece begins.
+        can_act: Whether the reply could be continued from here. If not, rules can only stop it.
+        pacer: One that the readers of a request share. With it, `begin` has to be run first.
 
     Attributes:
         part: The part that is being read.
         closed: Why it has ended, if it has.
-        can_act: Whether the reply could be continued from here. If not, rules can only stop it.
         unsent: For each part, the text that has become safe to send and has not been taken.
         hit: The match that has fired. Unless its action is taken, it ends the reply.
         stopped_by: Its report; or else that of a match which only the beginning of a call settled,
@@ -89,7 +91,7 @@ class Reader:
 
     def __init__(
         self,
-        rule: Rule | None,
+        rule: Rule | Compiled | None,
         *,
         operators: Rule | None = None,
         part: Part = "answer",
@@ -98,21 +100,23 @@ class Reader:
         prompt: str = "",
         returned_start: bool = True,
         offset: int = 0,
+        can_act: Callable[[], bool] = lambda: True,
+        pacer: Pacer | None = None,
     ) -> None:
         self.offset = self.text_end = offset
         self._text_start = offset  # From here to `text_end` there is no markup.
         self.answer_start = offset - len(start) if start and part == "answer" else None
-        self._factory = compile_rule(rule, operators)
-        self._guarded = operators is not None
-        # Markup ahead of the start shows that the reply is split, and has left the prompt behind.
-        place = place_after(prompt, THINK) if offset <= len(start) else "opening"
+        compiled = rule if isinstance(rule, Compiled) else compile_rule(rule, operators)
+        self._factory, acts, self._guarded = compiled
+        self._can_act = can_act
+        self._pacer = pacer or Pacer()
         self._prompt = prompt
         self._returned_start = returned_start
-        self._began = time.monotonic()
+        self._began = perf_counter()
         self.unsent = dict.fromkeys(get_args(Part), "")
         # Matchers cannot unread, so going back means reading again from a snapshot. Only the first
         # is taken before the reply has acted, which most never do.
-        self._inputs = [_Input()] if acts(rule, operators) else None
+        self._inputs = [_Input()] if acts else None
         self._snapshots: list[Snapshot] = []
         self._read = 0  # Characters and pieces.
         self._snapshot_due = math.inf
@@ -121,15 +125,32 @@ class Reader:
         self._inserted = 0  # Characters, kept or not.
         self._resumes: dict[int, float] = {}
         self._writes: dict[int, tuple[int, int]] = {}  # What each input has set in `_resumes`.
-        self.can_act = True
         self.dropped: tuple[int, int] | None = None
         self.source: object = None
         self.hit: Hit | None = None
         self.stopped_by: StoppedBy | None = None
         self._tokens_to_protect = min_tokens
         self._returned = dict.fromkeys(get_args(Part), 0)
-        self._open(Buffer(part, start, Budget(), place))
-        self._first = (part, start, place, min_tokens)
+        self._open(Buffer(part, start, Budget()))
+        self._tracker: Tracker = AnyTracker([])
+        self._first: tuple[Part, str, Place, int] = (part, start, "opening", min_tokens)
+        if not pacer:
+            self._start_rules()
+
+    def begin(self) -> Iterator[Query]:
+        """Start the rules, in a turn of their own if those of other choices have taken long."""
+        while self._pacer.spent > SLICE:
+            yield self._pacer.pause()
+        began = perf_counter()
+        self._start_rules()
+        self._pacer.spent += perf_counter() - began
+
+    def _start_rules(self) -> None:
+        part, start, place, min_tokens = self._first
+        # Markup ahead of the start shows that the reply is split, and has left the prompt behind.
+        if self.offset <= len(start):
+            self._buffer.place = place = place_after(self._prompt, THINK)
+            self._first = part, start, place, min_tokens
         self._tracker = self._factory(Task(self._buffer, self._resumes))
 
     def _open(self, buffer: Buffer) -> None:
@@ -229,11 +250,16 @@ class Reader:
             yield from iter(self.advance, None)
             self._collect()
 
-    def finish(self, ending: Ending = "end") -> Iterator[Query]:
-        """End the present part, which may settle a match. One that awaits its action stands."""
+    def finish(self, ending: Ending = "end", eos: str = "") -> Iterator[Query]:
+        """End the present part, which may settle a match. One that awaits its action stands.
+
+        Args:
+            eos: The text of the EOS token, if that was read last. It is no part of the answer.
+        """
         if self.hit:
             self.unsent[self.part] += self.release()
         elif not self.closed:
+            self._buffer.eos = len(eos)
             self.close(ending)
             yield from iter(self.advance, None)
             self._collect()
@@ -329,15 +355,22 @@ class Reader:
         self._buffer.budget.regex_work.arrive(self._buffer.total - self._buffer.length)
 
     def advance(self) -> Query | None:
-        """Read on, until all is read, a rule fires or a function or an expression is due."""
-        buffer = self._buffer
-        while (found := self._tracker.advance()) is None:
+        """Read on, until all is read, a rule fires, or a function or a pause is due."""
+        buffer, pacer = self._buffer, self._pacer
+        while True:
+            if pacer.spent > SLICE:
+                return pacer.pause()
+            began = perf_counter()
+            found = self._tracker.advance()
+            pacer.spent += perf_counter() - began
+            if found:
+                break
             if buffer.length < buffer.total:
                 buffer.reveal()
-                return PAUSE
-            if not self.closed or buffer.closed:
+            elif self.closed and not buffer.closed:
+                buffer.closed = self.closed
+            else:
                 return None
-            buffer.closed = self.closed
         if isinstance(found, Question):
             return self._query(found.asker)
         leaf = found.leaf
@@ -384,7 +417,8 @@ class Reader:
 
     def _action_for(self, leaf: Resolved) -> ActionName:
         is_misplaced = self.part == "tool_call" or (leaf.action, self.part) == ("answer", "answer")
-        return "stop" if self._is_spent(leaf) or is_misplaced or not self.can_act else leaf.action
+        may_act = self._can_act() and not (is_misplaced or self._is_spent(leaf))
+        return leaf.action if may_act else "stop"
 
     def _collect(self) -> None:
         # Text before the cut may belong to another rule's match once the reply has gone back.
@@ -421,7 +455,7 @@ class Reader:
             return Query(lambda: check.subject in known, lambda: False, check.answer)
         output = check.output()
         output.prompt, output.source = self._prompt, self.source
-        output.seconds = time.monotonic() - self._began
+        output.seconds = perf_counter() - self._began
 
         def answer(verdict: bool) -> None:
             if verdict and self._inputs:  # It may have advanced `&`, `.then` or a count.
@@ -436,7 +470,7 @@ class Reader:
 
     def _take_snapshot(self) -> None:
         assert self._inputs
-        buffer, resumes = copy(self._buffer), self._resumes.copy()
+        began, buffer, resumes = perf_counter(), copy(self._buffer), self._resumes.copy()
         tracker = fork(self._tracker, {id(self._buffer): buffer, id(self._resumes): resumes})
         snapshot = Snapshot(
             *(len(self._inputs), self._read, buffer, buffer.tokens, tracker, resumes),
@@ -444,6 +478,7 @@ class Reader:
         )
         self._snapshots = thinned([*self._snapshots, snapshot])
         self._snapshot_due = self._read + _SNAPSHOT_INTERVAL
+        self._pacer.spent += perf_counter() - began
 
     def _restore(self, snapshot: Snapshot) -> None:
         assert self._inputs
@@ -470,8 +505,6 @@ class Reader:
     def _replay(self, inputs: Sequence[_Input]) -> Iterator[Query]:
         for each in inputs:
             assert self._inputs
-            if self._read >= self._snapshot_due:
-                yield PAUSE
             if each.part:
                 self.close(each.ending)
                 yield from self._read_again(self._inputs[-1])
@@ -485,7 +518,7 @@ class Reader:
         """Read on, with the verdicts that functions gave the first time."""
         self._replaying = given.affirmed
         while query := self.advance():
-            if query is PAUSE:
+            if isinstance(query, Pause):
                 yield query
             else:
                 query.run()

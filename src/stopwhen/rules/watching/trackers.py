@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 from bisect import bisect_right
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Callable, Mapping
 from functools import partial
 from typing import NamedTuple, Protocol, TypeAlias
 
@@ -246,22 +246,17 @@ class EndTracker:
         buffer, leaf = self._buffer, self._leaf
         if buffer.closed != "end" or not leaf.reads(buffer.part):
             return None
-        end = buffer.length
-        return Hit(end + 1, end, leaf.order, end, end, False, leaf)
+        end = buffer.length - buffer.eos
+        return Hit(buffer.length + 1, end, leaf.order, end, end, False, leaf)
 
 
 class CheckTracker:
     """Says when a check is due and what to show it. The caller makes the call, as it may block."""
 
-    def __init__(
-        self,
-        rule: Check,
-        test: Callable[[Output], bool | Awaitable[bool]],
-        leaf: Resolved,
-        task: Task,
-    ) -> None:
+    def __init__(self, rule: Check, leaf: Resolved, task: Task) -> None:
+        tests = task.buffer.budget.tests
         self.rule = rule
-        self.test = test
+        self.test = tests.get(leaf.order) or tests.setdefault(leaf.order, rule.test())
         self.validates = rule.rejects
         self._leaf = leaf
         self._interval = rule.interval
@@ -296,6 +291,7 @@ class CheckTracker:
             # A validator is asked about the whole part in the end, whoever wrote its last lines,
             # and only once no other rule has anything to add.
             is_last_word = self.rule.rejects and settled > self._buffer.length
+            self._end -= self._buffer.eos if is_last_word else 0
             if is_last_word or not (self._strict and self._is_protected()):
                 rank = sys.maxsize if is_last_word else -1
                 self._found = Question(settled, rank, self._leaf.order, self)
@@ -360,7 +356,7 @@ class CheckTracker:
             if new_tokens >= self._interval or (unchecked and self._interval == 1):
                 return buffer.length
         if self.rule.rejects and buffer.closed == "end":  # Even an empty answer has to pass.
-            unchecked |= not self._asked
+            unchecked = buffer.length - buffer.eos > self._checked or not self._asked
         return buffer.length + 1 if buffer.closed and unchecked else None
 
     def _is_protected(self) -> bool:

@@ -5,12 +5,13 @@ from __future__ import annotations
 import itertools
 from collections.abc import Iterator, Sequence
 from functools import partial
+from typing import NamedTuple
 
 from stopwhen.rules.aho_corasick import automaton_for
 from stopwhen.rules.base import Check, Rule, Scope, Search, TokenRule
 from stopwhen.rules.combinations import AllOf, AnyOf, InSequence
 from stopwhen.rules.end import End
-from stopwhen.rules.options import Inherited, Resolved, leaves
+from stopwhen.rules.options import Inherited, Resolved, acts, leaves
 from stopwhen.rules.require import Require
 from stopwhen.rules.text import Text
 from stopwhen.rules.watching.buffer import Buffer
@@ -250,14 +251,22 @@ class OperatorTracker:
         return guarding or found
 
 
-def compile_rule(rule: Rule | None, operators: Rule | None = None) -> TrackerFactory:
-    """Compile a request's rule, and any of the operator's, for one reply. None never fires."""
+class Compiled(NamedTuple):
+    """A request's rule and any of the operator's, ready for any number of replies."""
+
+    track: TrackerFactory
+    acts: bool
+    has_operators: bool
+
+
+def compile_rule(rule: Rule | None, operators: Rule | None = None) -> Compiled:
+    """Work out all that does not depend on the reply. None never fires."""
     around = Inherited(itertools.count())
-    requests = _compile_any([rule] if rule else [], around, outermost=True)
-    if operators is None:
-        return requests
-    guard = _compile_any([operators], around._replace(is_operators=True), outermost=True)
-    return partial(OperatorTracker, guard, requests)
+    track = _compile_any([rule] if rule else [], around, outermost=True)
+    if operators:
+        guard = _compile_any([operators], around._replace(is_operators=True), outermost=True)
+        track = partial(OperatorTracker, guard, track)
+    return Compiled(track, acts(rule, operators), operators is not None)
 
 
 def _compile(rule: Rule, around: Inherited) -> TrackerFactory:
@@ -282,7 +291,7 @@ def _compile_once(rule: Rule, options: Inherited) -> TrackerFactory:
         case End():
             return partial(EndTracker, options.resolve(rule))
         case Check():
-            return partial(CheckTracker, rule, rule.test(), options.resolve(rule))
+            return partial(CheckTracker, rule, options.resolve(rule))
     raise TypeError(f"{type(rule).__name__} is not a kind of rule that can be watched")
 
 
