@@ -16,6 +16,7 @@ from stopwhen.generation.generation import Generation
 from stopwhen.generation.machine import ChoiceMachine, Phase
 from stopwhen.generation.plan import Planner
 from stopwhen.params import parse_params
+from stopwhen.rules.watching.queries import Query
 from stopwhen.transcript import TokenSpan
 from tests.generation.templates import MAY_THINK, OPENS_THINKING
 from tests.generation.test_llm import endless
@@ -35,10 +36,13 @@ def machine_for(**params):
 
 
 def commands(machine, text, **more):
-    events = machine.receive(Step(text, tokens=1, **more))
-    return [
-        type(event) for event in events if isinstance(event, Stop | GoBack | Insert | Constrain)
-    ]
+    seen = []
+    for event in machine.receive(Step(text, tokens=1, **more)):
+        if isinstance(event, Query):
+            event.run()
+        elif isinstance(event, Stop | GoBack | Insert | Constrain):
+            seen.append(type(event))
+    return seen
 
 
 def test_a_choice_goes_through_its_phases_with_no_event_loop():
