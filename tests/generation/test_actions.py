@@ -10,6 +10,7 @@ import pydantic
 import pytest
 
 import stopwhen as sw
+from stopwhen.engines.protocol import Step
 from stopwhen.generation.limits import MAX_DEAD_ENDS
 from stopwhen.rules import limits
 from tests.generation.templates import HERMES, OPENS_THINKING, real
@@ -412,3 +413,22 @@ def test_a_budget_writes_its_message_before_it_closes_the_thinking(name):
         reply = llm.chat("Hi", thinking_budget=2, **{name: " Time is up."})
     assert (reply.reasoning, reply.text) == ("ab Time is up.", "Yes")
     assert engine.requests[1].prefix == "ab Time is up.\n</think>\n\n"
+
+
+EOS = Step("<|im_end|>", [2], tokens=1, is_end_token=True, finish="stop")
+NAMES_EOS = sw.text("never<|im_end|>")
+
+
+def test_an_eos_token_that_another_rule_names_is_not_kept_ahead_of_an_insert():
+    with scripted(["a", EOS], ["b", EOS]) as (llm, engine):
+        reply = llm.chat("Hi", stop_when=sw.end(insert="+") | NAMES_EOS)
+    assert (reply.text, engine.requests[1].prefix, done(reply)) == ("a+b", "a+", [("insert", 1, 2)])
+
+
+@pytest.mark.parametrize("every", ["end", "line"])
+def test_nor_is_it_shown_to_a_validator(every):
+    seen = []
+    valid = sw.require(lambda text: seen.append(text) or text == "b", every=every)
+    with scripted(["a", EOS], ["b"], [EOS]) as (llm, _):
+        reply = llm.chat("Hi", stop_when=valid | NAMES_EOS)
+    assert (reply.text, reply.finish_reason, seen) == ("b", "stop", ["a", "b"])

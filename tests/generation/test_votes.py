@@ -12,6 +12,7 @@ import pytest
 import stopwhen as sw
 from stopwhen.engines.protocol import Step
 from stopwhen.formats import CallDelta
+from stopwhen.generation import limits
 from stopwhen.generation.ballot import Ballot
 from stopwhen.generation.tally import Tally
 from stopwhen.params.vote import choices_at_once
@@ -252,3 +253,20 @@ def test_a_key_that_raises_fails_its_sample():
 def test_bad_options_are_refused(vote):
     with pytest.raises(sw.RequestError, match=r"^vote"):
         voted("x", vote=vote)
+
+
+def test_a_long_sample_is_kept_in_few_chunks_and_loses_nothing():
+    words = [f"{number} " for number in range(300)]
+    with scripted(words) as (llm, _):
+        chunks = list(llm.chat("Well?", vote=True, logprobs=True, stream=True))
+    assert "".join(chunk.text for chunk in chunks) == "".join(words)
+    assert [each.id for chunk in chunks for each in chunk.logprobs] == list(range(300))
+    assert [token for chunk in chunks for token in chunk.token_ids] == list(range(300))
+    assert len(chunks) < 60
+
+
+def test_a_vote_that_would_keep_too_much_fails_as_a_whole(monkeypatch):
+    monkeypatch.setattr(limits, "MAX_HELD_TOKENS", 50)
+    with scripted("a", "b" * 20) as (llm, engine), pytest.raises(sw.RequestError, match="MAX_HELD"):
+        llm.chat("Well?", vote=True, n=40)
+    assert len(engine.requests) < 12

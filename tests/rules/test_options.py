@@ -70,3 +70,11 @@ def test_a_combination_gives_its_action_to_those_that_have_none():
 def test_what_only_watches_refuses_an_action(rule):
     with pytest.raises(sw.RequestError, match="rewind"):
         sw.Watcher(sw.text("b") | rule)
+
+
+@pytest.mark.parametrize("allowance", ["retries", "times"])
+def test_a_combination_is_refused_an_allowance_that_no_rule_in_it_could_use(allowance):
+    with pytest.raises(sw.RequestError, match=f"stop_when.{allowance}: needs"):
+        sw.any_of(sw.text("a"), sw.loop(), **{allowance: 3})
+    inside = sw.text("a").then(sw.ban("b")) | sw.text("c", insert="d")
+    assert getattr(sw.any_of(inside, **{allowance: 3}), allowance) == 3

@@ -9,10 +9,11 @@ import time
 
 from stopwhen.engines.lease import Lease
 from stopwhen.engines.protocol import Engine
-from stopwhen.errors import RequestError, StopwhenError
+from stopwhen.errors import RequestError, StopwhenError, forget_frames
 from stopwhen.generation.ballot import Ballot
 from stopwhen.generation.chunk_queue import ChunkSink
 from stopwhen.generation.driver import Driver
+from stopwhen.generation.holding import Holding
 from stopwhen.generation.outcome import failure_of, usage_of
 from stopwhen.generation.plan import Plan
 from stopwhen.generation.replies import Chunk
@@ -47,6 +48,7 @@ class Poll:
         self._first = first
         self._queue = queue
         self._tally = Tally(plan.params["n"], options["lead"])
+        self._holding = Holding()
         self._samples: list[Sample] = []
         self._running: dict[asyncio.Task[Ballot | None], tuple[int, Lease]] = {}
         self._finished: list[int] = []
@@ -59,10 +61,14 @@ class Poll:
             while self._running and self._tally.needed:
                 done, _ = await asyncio.wait(self._running, return_when=asyncio.FIRST_COMPLETED)
                 self._start_samples(arrived, [self._count(task) for task in done])
+                self._holding.add([])  # Past its limits the vote fails, and not just a sample.
         finally:
             for task, (_, lease) in self._running.items():
                 task.cancel()
                 lease.end()
+            is_raised = not (self._finished or self._running)
+            for error in self._errors[is_raised:]:
+                forget_frames(error)
         await asyncio.gather(*self._running, return_exceptions=True)
         if not self._finished:
             raise self._errors[0]
@@ -82,7 +88,7 @@ class Poll:
     def _start_samples(self, arrived: float, leases: list[Lease]) -> None:
         """Start those that are due. They take over the leases of any that have just ended."""
         for _ in range(self._due(arrived)):
-            number, sample = len(self._samples), Sample(self._plan, self._queue)
+            number, sample = len(self._samples), Sample(self._plan, self._queue, self._holding)
             lease = leases.pop() if leases else Lease()
             self._samples.append(sample)
             self.drivers.append(

@@ -2,40 +2,60 @@
 
 from __future__ import annotations
 
-import asyncio
 from collections.abc import Awaitable, Callable
 from typing import Any, TypeVar
 
 from stopwhen.generation.ballot import Ballot, answer_of, is_complete
 from stopwhen.generation.chunk_queue import ChunkSink
+from stopwhen.generation.holding import Holding
 from stopwhen.generation.plan import Plan
 from stopwhen.generation.replies import Choice, Chunk, join
 from stopwhen.rules.calling import call
 from stopwhen.rules.watching.queries import function_threads
+from stopwhen.threads import in_thread
 
 Key = Callable[[Choice], Any]
 Result = TypeVar("Result")
+
+#: Chunks of plain text that are kept as one. Each object lengthens the garbage collector's pauses.
+_MERGED = 64
 
 
 class Sample:
     """The `ChunkSink` of one choice, which holds its chunks until the vote is over.
 
+    Args:
+        holding: The count of what all the samples of the vote keep.
+
     Attributes:
         accepted: Whether the engine has taken it on.
     """
 
-    def __init__(self, plan: Plan, queue: ChunkSink) -> None:
+    def __init__(self, plan: Plan, queue: ChunkSink, holding: Holding) -> None:
         self.chunks: list[Chunk] = []
         self.accepted = False
         self._plan = plan
         self._queue = queue
+        self._holding = holding
+        self._plain = 0  # How many of the last chunks could be merged.
 
     def accept(self, index: int) -> None:
         self.accepted = True
         self._queue.accept(index)
 
     def put(self, chunk: Chunk) -> None:
-        self.chunks.append(chunk)
+        self._holding.add([chunk])
+        chunks = self.chunks
+        # The first may be an echoed prompt.
+        is_plain = chunks and not (chunk.tool_calls or chunk.extras or chunk.finish_reason)
+        self._plain = self._plain + 1 if is_plain else 0
+        chunks.append(chunk)
+        if self._plain == _MERGED:
+            (run,) = join(chunks[-_MERGED:])
+            merged = Chunk(run.index, run.text, run.reasoning, (), run.token_ids, run.logprobs)
+            if not (run.text and run.reasoning):  # That would lose their order.
+                chunks[-_MERGED:] = [merged]
+            self._plain = 0
 
     async def ballot(self, key: Key | None) -> Ballot | None:
         """What it votes for, once it has ended. None abstains."""
@@ -65,4 +85,4 @@ def _ballot_for(answer: object) -> Ballot | None:
 
 
 async def _in_thread(work: Callable[..., Result], *arguments: object) -> Result:
-    return await asyncio.get_running_loop().run_in_executor(function_threads(), work, *arguments)
+    return await in_thread(work, *arguments, pool=function_threads())

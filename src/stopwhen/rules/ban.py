@@ -16,6 +16,7 @@ from stopwhen.rules.aho_corasick import Automaton
 from stopwhen.rules.base import Options, Search
 from stopwhen.rules.matcher import Match, Matcher
 from stopwhen.rules.settings import setting
+from stopwhen.threads import checkpoint
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -90,6 +91,7 @@ def _compile(phrases: tuple[str, ...], manner: Manner) -> _Compiled:
     spelling = _Spelling(manner)
 
     def spell(phrase: str) -> str:
+        checkpoint()
         speller = _Speller(spelling)
         return "".join(map(speller.spell, phrase)) + speller.finish()
 
@@ -135,7 +137,7 @@ class _BanMatcher:
             self._sources.append(position)
             while state and symbol not in automaton.edges[state]:
                 state = automaton.fallbacks[state]
-            state = automaton.edges[state].get(symbol, 0)
+            state += automaton.edges[state].get(symbol, 0)
             if endings := automaton.endings[state]:
                 start = self._sources[-automaton.lengths[endings[0]]]
                 return Match(start, position + (symbol != _WORD_ENDS), position + 1)

@@ -21,6 +21,6 @@ def rule_json(text: str, param: str) -> Any:
             raise RequestError(f"is not valid JSON: {error}", param=param) from None
         raise RequestError(
             f'{reprlib.repr(text)} is neither JSON, such as {{"type": "text", "text": "END"}}, nor '
-            "a bare type: loop, json or code_block",
+            "a bare type: loop, json, code_block or answer",
             param=param,
         ) from None

@@ -21,6 +21,7 @@ from stopwhen.rules.regex import regex
 from stopwhen.rules.registry import RULE_TYPES
 from stopwhen.rules.require import Require
 from stopwhen.rules.settings import settings
+from stopwhen.threads import checkpoint
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -68,6 +69,7 @@ class _Parser:
         self._length = self._banned = 0
 
     def parse(self, value: object, path: str, depth: int) -> Rule:
+        checkpoint()
         parsed = self._convert(value, path, depth)
         if not isinstance(parsed, Combination):
             self._leaves += 1

@@ -23,6 +23,7 @@ from stopwhen.grammar.checking.nodes import NOTHING, Node, canonical
 from stopwhen.grammar.checking.patterns import Pattern
 from stopwhen.grammar.validation import accepts
 from stopwhen.grammar.values import JsonSchema
+from stopwhen.threads import checkpoint
 
 Errors = Iterable[ValidationError]
 
@@ -61,6 +62,7 @@ class Checker:
         return self._known[key]
 
     def spend(self, steps: float) -> None:
+        checkpoint()
         self._steps -= steps
         if self._steps < 0:
             most = getattr(limits, self._limit)

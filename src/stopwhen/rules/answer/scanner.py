@@ -8,6 +8,7 @@ from typing import NamedTuple
 from stopwhen.rules.answer.limits import MAX_ANSWER_LENGTH, MAX_ANSWER_SENTENCE
 from stopwhen.rules.answer.values import Claim, Value, bare, value_in
 from stopwhen.rules.matcher import Match
+from stopwhen.threads import checkpoint
 
 # No pattern here looks ahead, and none matches inside another, so more text never moves a match.
 _MARKERS = r"""
@@ -73,6 +74,7 @@ class Scanner:
     def _scan(self, *, ended: bool) -> Match | None:
         text = self._text
         while marker := _MARKER.search(text, self._position):
+            checkpoint()
             self._move_to(marker.start())
             verdict = self._judge(marker, ended)
             if verdict is None:

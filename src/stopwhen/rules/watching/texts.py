@@ -49,7 +49,7 @@ class TextTracker:
             position += 1
             while state and character not in edges[state]:
                 state = automaton.fallbacks[state]
-            state = edges[state].get(character, 0)
+            state += edges[state].get(character, 0)
             if endings[state] and self._settle(endings[state], position):
                 return self._hit
         self._state = state
