@@ -5,6 +5,7 @@ import sys
 
 USUAL = [
     "speed",
+    "waste",
     "savings",
     "rules",
     "loops.speed",

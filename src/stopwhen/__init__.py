@@ -1,4 +1,4 @@
-"""End a language model's generation on any condition."""
+"""Rules that stop a language model, send it back, insert text or end a vote."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING

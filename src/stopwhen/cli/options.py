@@ -75,14 +75,23 @@ StopWhen = Annotated[
 #: The type and the flag of each key of `EngineOptions`.
 _ENGINE_OPTIONS = {
     "parallel": (int, option("parallel", "Requests to run at once.", min=1)),
-    "context": (int, option("context", "Tokens for each request.", min=1)),
+    "context": (int, option("context", "The context length for each request, in tokens.", min=1)),
     # The local engines read STOPWHEN_THREADS themselves, so it does not trouble a remote one.
     "threads": (int, typer.Option(help="CPU threads for the model.", min=1)),
     "gpu_layers": (
         int,
         option("gpu-layers", "Layers on the GPU, or -1 for all. By default, as many as fit."),
     ),
-    "chat_template": (Path, option("chat-template", "A Jinja file, for the model's own.")),
+    "speculation": (
+        bool,
+        typer.Option(
+            "--speculation/--no-speculation",
+            help="Guess tokens from the prompt, and check several in one pass. On by default.",
+            envvar="STOPWHEN_SPECULATION",
+            show_envvar=False,
+        ),
+    ),
+    "chat_template": (Path, option("chat-template", "A Jinja file, in place of the model's own.")),
     "tokenizer": (str, option("tokenizer", "The tokenizer's repo or folder, for Triton.")),
     "dialect": (str, option("dialect", "The kind of remote server, if not detected.")),
     "engine_key": (str, option("engine-key", "The remote server's API key.")),

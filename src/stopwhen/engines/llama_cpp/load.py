@@ -12,7 +12,7 @@ import llama_cpp as llama
 
 from stopwhen.engines.llama_cpp import log
 from stopwhen.engines.llama_cpp.offload import model_settings
-from stopwhen.engines.llama_cpp.runner import make_runner
+from stopwhen.engines.llama_cpp.runner import is_recurrent, make_runner
 from stopwhen.engines.llama_cpp.tokenizer import LlamaTokenizer
 from stopwhen.engines.local import LocalEngine, Model
 from stopwhen.engines.local.sizes import Sizes
@@ -22,7 +22,7 @@ from stopwhen.errors import ModelError, RequestError
 from stopwhen.models import DEFAULT_MODEL, find_gguf
 from stopwhen.params.samplers import sampler_names
 
-_OPTIONS = ("parallel", "context", "threads", "gpu_layers", "chat_template")
+_OPTIONS = ("parallel", "context", "threads", "gpu_layers", "speculation", "chat_template")
 
 #: The sampling values that a GGUF file can set, under `general.sampling.`, and our names for them.
 _SAMPLING: dict[str, tuple[str, Any]] = {
@@ -52,7 +52,8 @@ def load(name: str | None, options: EngineOptions) -> LocalEngine:
         sizes = Sizes.choose(options, trained=llama.llama_model_n_ctx_train(handle))
         vocabulary = llama.llama_model_get_vocab(handle)
         tokenizer = LlamaTokenizer(vocabulary)
-        model = Model(tokenizer, sizes.context, _sampling_defaults(handle), vocabulary)
+        defaults, speculates = _sampling_defaults(handle), _speculates(handle, options)
+        model = Model(tokenizer, sizes.context, defaults, vocabulary, speculates=speculates)
         template = ChatTemplate(
             source or _metadata(handle, "tokenizer.chat_template") or CHATML,
             tokenizer.special_texts(),
@@ -83,6 +84,14 @@ def _open(path: Path, options: EngineOptions) -> Any:
         llama.llama_model_free(handle)
         raise ModelError(f"{path} is not a decoder-only language model")
     return handle
+
+
+def _speculates(handle: Any, options: EngineOptions) -> bool:
+    asked = options.get("speculation")
+    if asked and is_recurrent(handle):
+        fault = "a recurrent or hybrid model cannot take a wrong guess back"
+        raise RequestError(fault, param="speculation")
+    return asked is not False and not is_recurrent(handle)
 
 
 def _metadata(handle: Any, key: str) -> str | None:

@@ -35,9 +35,12 @@ def context_settings(sizes: Sizes) -> Any:
     return settings
 
 
+def is_recurrent(model: Any) -> bool:
+    return bool(llama.llama_model_is_recurrent(model) or llama.llama_model_is_hybrid(model))
+
+
 def make_runner(model: Any, sizes: Sizes) -> LlamaRunner:
-    recurrent = llama.llama_model_is_recurrent(model) or llama.llama_model_is_hybrid(model)
-    return (RecurrentLlamaRunner if recurrent else LlamaRunner)(model, sizes)
+    return (RecurrentLlamaRunner if is_recurrent(model) else LlamaRunner)(model, sizes)
 
 
 class LlamaRunner:

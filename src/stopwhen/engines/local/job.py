@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 
@@ -10,8 +11,10 @@ import numpy as np
 from stopwhen.detokenizer import Detokenizer
 from stopwhen.engines.local.bias import Bias, amounts_of
 from stopwhen.engines.local.detour import TokenDetour
+from stopwhen.engines.local.drafter import Drafter, Guess
+from stopwhen.engines.local.limits import MAX_DRAFT_TOKENS
 from stopwhen.engines.local.model import Model
-from stopwhen.engines.local.runner import Logits
+from stopwhen.engines.local.runner import BatchEntry, Logits
 from stopwhen.engines.local.sampler import Sampler
 from stopwhen.engines.local.scores import label, log_softmax, score
 from stopwhen.engines.local.steering import Steering
@@ -31,6 +34,7 @@ class Job:
         tokens: The prompt, then every token chosen so far.
         scoring: Whether the prompt's own logprobs are still to be worked out.
         reuses_cache: Whether the prompt may start from what a slot already holds.
+        draft: Guesses at the tokens that come next.
         done: Whether the last step has been made.
     """
 
@@ -38,7 +42,7 @@ class Job:
         params, tokenizer = request.params, model.tokenizer
         memo = request.memo or Memo()
         self._request = request
-        self.lease = request.lease
+        self.lease, self.owner = request.lease, request.owner
         self._pieces = tokenizer.pieces
         named = memo.once("named", lambda: model.prompts.named_in(request.named))
         self.tokens, covering = model.prompts.read(request, named)
@@ -46,7 +50,8 @@ class Job:
         self._scores: list[Logprob] = []
         self.scoring = request.echo and request.alternatives is not None
         self.reuses_cache = params.get("cache_prompt", True) and not self.scoring
-        self.done = False
+        self.draft: list[Guess] = []
+        self.has_begun = self.done = False
 
         self._stop_ids = frozenset(params.get("stop_token_ids", ()))
         model.prompts.check_ids(list(self._stop_ids), "stop_token_ids")
@@ -88,24 +93,62 @@ class Job:
             model.context,
             model.dry,
         )
+        self._drafter = None
+        if model.speculates:
+            constrained = request.grammar is not None
+            self._drafter = Drafter(model.compiler.tokens, self.tokens, constrained=constrained)
 
-    def begin(self, cached: int) -> list[Step]:
-        """Return the steps that need no logits, given how much of the prompt was in the cache."""
+    @property
+    def is_constrained(self) -> bool:
+        return self._constraint is not None and self._constraint.active
+
+    def begin(self, cached: int, floor: float) -> Iterator[Step]:
+        """Make the steps that need no logits, given how much of the prompt was in the cache."""
         assert self._prompt_info
-        self._prompt_info = replace(self._prompt_info, cached=cached)
-        return [] if self.scoring or not self._max_tokens else self._forced()
+        self.has_begun, self._prompt_info = True, replace(self._prompt_info, cached=cached)
+        if not self.scoring and self._max_tokens:
+            yield from self._forced()
+            if self._generated:  # What follows a prompt's last words elsewhere is seldom a reply.
+                self._guess(floor)
 
-    def read(self, rows: Logits, position: int) -> None:
+    def advance(self, entry: BatchEntry, rows: Logits, floor: float) -> Iterator[Step]:
+        """Sample from the logits of a pass, for as long as the samples bear out its draft.
+
+        Args:
+            floor: The least chance at which a guess is worth making for the next pass.
+        """
+        position, known = entry.position, len(self.tokens)
+        end = position + len(entry.tokens)
+        if self.scoring:
+            self._read(rows, position)
+        while (
+            not self.done
+            and (length := len(self.tokens)) <= end
+            and self.tokens[known:] == entry.tokens[known - position : length - position]
+        ):
+            yield from self._sample(rows[length - end - 1])
+        if self._drafter and not self.scoring:
+            self._drafter.learn(self.draft, self.tokens[known:])
+            self._guess(floor)
+
+    def _guess(self, floor: float) -> None:
+        if self._drafter and not (self.done or self._owed):
+            size = min(MAX_DRAFT_TOKENS, self._max_tokens - self._generated - 1)
+            constraint = self._constraint if self.is_constrained else None
+            self.draft = self._drafter.draft(self.tokens, constraint, size, floor)
+
+    def _read(self, rows: Logits, position: int) -> None:
         """Score the prompt, from the logits that follow its tokens from `position` on."""
+        del self._scores[position + 1 :]  # A job that was preempted reads its prompt again.
         for row, token in zip(rows, self.tokens[position + 1 :], strict=False):
             self._scores.append(
                 self._score(token, self._pieces[token], log_softmax(self._real(row)))
             )
 
-    def advance(self, logits: Logits) -> list[Step]:
+    def _sample(self, logits: Logits) -> list[Step]:
         """Sample the next token, and add any that the grammar then forces."""
         self.scoring = False
-        constraint = self._constraint if self._constraint and self._constraint.active else None
+        constraint = self._constraint if self.is_constrained else None
         if constraint and constraint.finished:
             return [self._finish(Step(), "stop")]
         if not self._max_tokens:
@@ -121,11 +164,10 @@ class Job:
             logits[self._too_early] = -np.inf
         if constraint:
             constraint.mask(logits)
-        if not logits.max() > -np.inf:
+        if (token := self._sampler.pick(logits, masked=constraint is not None)) is None:
             if constraint and constraint.complete:
                 return [self._finish(Step(), "stop")]
             raise RequestError("no token is left: logit_bias and the grammar rule them all out")
-        token = self._sampler.pick(logits, masked=constraint is not None)
         return self._take(token, scores) + self._forced()
 
     def _heal(self, model: Model, covering: int) -> None:

@@ -25,3 +25,6 @@ MAX_SETUP_THREADS = 256
 
 #: Sets of DRY settings for which a model keeps the sampler that it has set up.
 MAX_CACHED_DRY_SAMPLERS = 4
+
+#: Tokens that are guessed for one choice in one pass. A stop can waste two such passes' tokens.
+MAX_DRAFT_TOKENS = 32

@@ -18,6 +18,7 @@ class Model:
         context: Tokens for each request.
         defaults: The sampling values that the model's makers set in place of llama.cpp's.
         llama_vocabulary: llama.cpp's handle on the vocabulary. Without one there is no DRY.
+        speculates: Whether jobs make drafts. The runner must be able to truncate anywhere.
     """
 
     def __init__(
@@ -26,9 +27,12 @@ class Model:
         context: int,
         defaults: Mapping[str, Any],
         llama_vocabulary: Any = None,
+        *,
+        speculates: bool = False,
     ) -> None:
         self.tokenizer = tokenizer
         self.context = context
+        self.speculates = speculates
         self.defaults = {**DEFAULTS, **defaults}
         self.dry = None
         if llama_vocabulary:

@@ -15,7 +15,7 @@ Logits: TypeAlias = NDArray[np.float32]
 #: The most tokens in one pass. It bounds how long a prompt can keep running requests waiting.
 BATCH_TOKENS = 512
 
-#: The most prompt tokens scored in one pass, since each takes a whole row of logits.
+#: The most prompt tokens scored, or tokens drafted, in one pass. Each takes a whole row of logits.
 SCORED_TOKENS = 64
 
 
@@ -47,7 +47,7 @@ class BatchEntry(NamedTuple):
 
     slot: int
     position: int
-    tokens: Sequence[int]
+    tokens: list[int]
     wanted: int
 
 

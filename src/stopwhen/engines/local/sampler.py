@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from stopwhen.engines import llama_package
 from stopwhen.engines.local.numpy_chain import NumpyChain
 from stopwhen.engines.local.runner import Logits
+from stopwhen.engines.local.shortlist import Shortlist
 from stopwhen.params.samplers import DEFAULT_ORDER
 
 if TYPE_CHECKING:
@@ -86,6 +87,7 @@ class Sampler:
             self._chain = llama_chain.LlamaChain(settings, seed, size, context, dry)
         else:
             self._chain = NumpyChain(settings, seed, context)
+        self._shortlist = Shortlist(settings, self._chain.lookback)
         for token in prompt[max(0, len(prompt) - self._chain.lookback) :]:
             self.accept(token)
         self._plainly_greedy = (
@@ -96,19 +98,33 @@ class Sampler:
             and settings["typical_p"] == 1
         )
 
-    def pick(self, logits: Logits, *, masked: bool) -> int:
-        """Choose a token. `masked` says that a grammar has ruled some out."""
+    def pick(self, logits: Logits, *, masked: bool) -> int | None:
+        """Choose a token, if any is left. `masked` says that a grammar has ruled some out."""
         if self._plainly_greedy:
-            return int(logits.argmax())
+            return _likeliest(logits)
+        if (ids := self._shortlist.of(logits)) is not None:
+            token = self._chain.draw(ids.astype(np.int32), logits[ids])
+        elif _likeliest(logits) is None:
+            return None
+        else:
+            token = self._chain.draw(*self._candidates(logits, masked))
+        return _likeliest(logits) if token is None else token
+
+    def accept(self, token: int) -> None:
+        self._chain.accept(token)
+        self._shortlist.accept(token)
+
+    def _candidates(self, logits: Logits, masked: bool) -> tuple[NDArray[np.int32], Logits]:
         ids = _every_id(len(logits))
         # Leaving tokens out pays only if they are many, but `typical_p` cannot weigh them at all.
         if masked and (
             np.count_nonzero(allowed := logits > -np.inf) < len(logits) // 2
             or self._settings["typical_p"] < 1
         ):
-            ids, logits = ids[allowed], logits[allowed]
-        token = self._chain.draw(ids, logits)
-        return int(ids[logits.argmax()]) if token is None else token
+            return ids[allowed], logits[allowed]
+        return ids, logits
 
-    def accept(self, token: int) -> None:
-        self._chain.accept(token)
+
+def _likeliest(logits: Logits) -> int | None:
+    token = int(logits.argmax())
+    return token if logits[token] > -np.inf else None

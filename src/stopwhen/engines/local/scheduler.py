@@ -5,23 +5,34 @@ from __future__ import annotations
 import logging
 import threading
 import time
-from collections import deque
-from collections.abc import Callable
+from collections import Counter, deque
+from collections.abc import Hashable
 
 from stopwhen.engines.lease import Lease
+from stopwhen.engines.local.batch import break_even, schedule
 from stopwhen.engines.local.job import Job
 from stopwhen.engines.local.limits import MAX_IDLE_SLOT_SECONDS, MAX_RESERVED_SECONDS
-from stopwhen.engines.local.runner import BATCH_TOKENS, SCORED_TOKENS, BatchEntry, Logits, Runner
+from stopwhen.engines.local.runner import Runner
 from stopwhen.engines.local.slots import MIN_SHARED_PREFIX, Slot, Slots, common_prefix_length
 from stopwhen.engines.local.stream import JobOutput, JobStream
-from stopwhen.engines.protocol import Status, Step
-from stopwhen.errors import EngineError, StopwhenError
+from stopwhen.engines.local.workers import Workers
+from stopwhen.engines.protocol import Status
+from stopwhen.errors import EngineError
 
 logger = logging.getLogger("stopwhen")
 
+#: Seconds that a pass waits for a job that samples on a thread, if the last pass took less.
+_LEAST_PATIENCE = 0.001
+
 
 class Scheduler:
-    """A continuous-batching scheduler: first come, first served, one job for each slot.
+    """A continuous-batching scheduler: one job for each slot.
+
+    A free slot goes to the owner that has fewest, and otherwise to the job that came first. An
+    owner with most of the slots gives one up to an owner with none.
+
+    A job that is slow to sample, as under a costly grammar, is waited for only as long as a pass
+    takes. The others then go on without it.
 
     A job whose reader has gone quiet is preempted when its slot is needed, and rejoins the head of
     the queue once it is asked for more. Otherwise readers that wait on queued requests, such as
@@ -31,7 +42,7 @@ class Scheduler:
     of the queue, and so finds its tokens still in the cache.
 
     Attributes:
-        sampled: How many tokens have been sampled, whether or not anybody read them.
+        sampled: How many tokens have been generated, whether or not anybody read them.
     """
 
     def __init__(self, runner: Runner) -> None:
@@ -47,6 +58,7 @@ class Scheduler:
         self._closed = False
         self._lock = threading.Lock()  # guards _waiting and _closed
         self._wake = threading.Event()
+        self._workers = Workers(runner.slots, self._wake)
         self._thread = threading.Thread(target=self._run, name="stopwhen-steps", daemon=True)
         self._thread.start()
 
@@ -92,37 +104,67 @@ class Scheduler:
             if not worked:
                 patience = MAX_RESERVED_SECONDS if self._reserved else MAX_IDLE_SLOT_SECONDS
                 self._wake.wait(patience / 4 if self._waiting else None)
+        self._workers.close()
         self._fail_running("the engine was closed")
         for stream in (*self._waiting, *self._preempted):
             self._outputs.append((stream, EngineError("the engine was closed")))
         self._send()
 
     def _step(self) -> bool:
-        for stream in [stream for stream in self._running if stream.cancelled]:
+        self._collect(0)
+        for stream in [each for each in self._running if each.cancelled and not each.busy]:
             self._reserve(stream)
         if self._preempted:
             self._requeue()
         if self._reserved:
             self._resume()
-        self._admit()
+        if self._waiting:
+            self._admit()
+        self._collect(_LEAST_PATIENCE)
         self._send()
-        batch = self._schedule()
-        if not batch:
+        if not (batch := schedule(self._running, self._runner.context)):
             return False
+        began = time.monotonic()
         results = self._runner.run(list(batch.values()))
-        self._fault = None
+        took, floor, self._fault = time.monotonic() - began, break_even(len(batch)), None
         for (stream, entry), rows in zip(batch.items(), results, strict=True):
-            self._slots.extend(self._running[stream], entry.tokens)
+            slot = self._running[stream]
+            self._slots.extend(slot, entry.tokens)
+            slot.drafted = max(0, len(slot.tokens) - len(stream.job.tokens))
             if entry.wanted and not stream.cancelled:
-                self._run_isolated(stream, self._advance, stream, entry, rows)
+                rows = rows.copy() if stream.is_slow else rows  # The next pass overwrites them.
+                self._workers.start(stream, stream.job.advance(entry, rows, floor))
+        self._collect(max(took, _LEAST_PATIENCE))
         return True
 
+    def _collect(self, patience: float) -> None:
+        """Pass on the steps that jobs have made, and free the slots of those that are over."""
+        for stream, steps, error in self._workers.collect(patience):
+            job = stream.job
+            self.sampled += sum(step.tokens for step in steps)
+            self._outputs += [(stream, output) for output in (steps, error) if output]
+            if not (slot := self._running.get(stream)):  # It has lost its slot meanwhile.
+                stream.cancelled |= job.done or error is not None
+            elif error:
+                self._release(stream)
+            elif job.done:
+                self._reserve(stream)
+            elif slot.drafted:
+                self._slots.judge(slot, job.tokens)
+
     def _admit(self) -> None:
-        while self._waiting and (self._has_free_slot() or self._preempt_one()):
+        while self._waiting:
+            held = Counter(stream.job.owner for stream in self._running)
             with self._lock:
-                if not self._waiting or self._should_wait(self._waiting[0].job):
-                    return
-                stream = self._waiting.popleft()
+                stream = min(self._waiting, key=lambda each: held[each.job.owner], default=None)
+            if not stream or self._should_wait(stream.job):
+                return
+            if not (self._has_free_slot() or self._free_idle() or self._make_way(stream, held)):
+                return
+            with self._lock:
+                if stream not in self._waiting:
+                    continue  # It was aborted meanwhile.
+                self._waiting.remove(stream)
             self._start(stream)
 
     def _resume(self) -> None:
@@ -145,13 +187,13 @@ class Scheduler:
             self._outputs.append((stream, EngineError(f"the engine failed: {error}")))
             raise
         self._running[stream] = slot
-        if stream.last_sent is None:
-            self._run_isolated(stream, job.begin, len(slot.tokens))
+        if not job.has_begun:
+            self._workers.start(stream, job.begin(len(slot.tokens), break_even(len(self._running))))
 
     def _has_free_slot(self) -> bool:
         return len(self._running) + len(self._reserved) < self._runner.slots
 
-    def _preempt_one(self) -> bool:
+    def _free_idle(self) -> bool:
         """Take a slot that has long waited for its reader or its next job, if there is one."""
         now = time.monotonic()
         long_ago = now - MAX_IDLE_SLOT_SECONDS
@@ -161,11 +203,24 @@ class Scheduler:
                 self._slots.release(slot)
                 return True
         for stream in self._running:
-            if not stream.ready and stream.last_sent is not None and stream.last_sent < long_ago:
-                self._preempted.append(stream)
-                self._release(stream)
+            if not (stream.ready or stream.busy) and (stream.last_sent or now) < long_ago:
+                self._preempt(stream)
                 return True
         return False
+
+    def _make_way(self, newcomer: JobStream, held: Counter[Hashable]) -> bool:
+        """For an owner with no slot, take one from an owner that has most of them."""
+        if held[newcomer.job.owner]:
+            return False
+        most = max(1, self._runner.slots // 2)
+        theirs = [each for each in self._running if held[each.job.owner] > most]
+        if theirs:  # The shortest has least to read again.
+            self._preempt(min(theirs, key=lambda each: (each.busy, len(each.job.tokens))))
+        return bool(theirs)
+
+    def _preempt(self, stream: JobStream) -> None:
+        self._preempted.append(stream)
+        self._release(stream)
 
     def _requeue(self) -> None:
         for stream in [each for each in self._preempted if each.ready or each.cancelled]:
@@ -180,62 +235,12 @@ class Scheduler:
         if job.lease and (job.lease in self._reserved or job.lease in leaving):
             return True
         return job.reuses_cache and any(
-            stream.ready
+            (stream.ready or stream.busy)
             and len(stream.job.tokens) - len(slot.tokens) >= MIN_SHARED_PREFIX
             and common_prefix_length(stream.job.tokens, job.tokens) - len(slot.tokens)
             >= MIN_SHARED_PREFIX
             for stream, slot in self._running.items()
         )
-
-    def _schedule(self) -> dict[JobStream, BatchEntry]:
-        """Build a batch: a token for each decoding job, then chunked prefill, oldest first."""
-        unread = {
-            stream: stream.job.tokens[len(slot.tokens) :]
-            for stream, slot in self._running.items()
-            if stream.ready
-        }
-        batch = {}
-        room, scored_room = BATCH_TOKENS, SCORED_TOKENS
-        for stream in sorted(unread, key=lambda stream: len(unread[stream]) >= MIN_SHARED_PREFIX):
-            tokens, slot = unread[stream], self._running[stream]
-            count = min(slot.next_pass(len(tokens)), room)
-            if stream.job.scoring and len(tokens) > 1:
-                count = wanted = min(count, scored_room)
-                scored_room -= count
-            else:
-                wanted = int(count == len(tokens))
-            if count:
-                batch[stream] = BatchEntry(slot.number, len(slot.tokens), tokens[:count], wanted)
-                room -= count
-        return batch
-
-    def _advance(self, stream: JobStream, entry: BatchEntry, rows: Logits) -> list[Step]:
-        job = stream.job
-        if job.scoring:
-            job.read(rows, entry.position)
-        if entry.position + len(entry.tokens) < len(job.tokens):
-            return []
-        self.sampled += 1
-        return job.advance(rows[-1])
-
-    def _run_isolated(
-        self, stream: JobStream, act: Callable[..., list[Step]], *arguments: object
-    ) -> None:
-        """Do a job's own work, so that a failure ends that job alone."""
-        output: JobOutput
-        try:
-            output = act(*arguments)
-        except StopwhenError as error:
-            output = error
-        except Exception as error:
-            logger.exception("a request failed in the step loop")
-            output = StopwhenError(f"sampling failed: {error}")
-        if output:
-            self._outputs.append((stream, output))
-        if isinstance(output, StopwhenError):
-            self._release(stream)
-        elif stream.job.done:
-            self._reserve(stream)
 
     def _reserve(self, stream: JobStream) -> None:
         """Keep the slot of a job that is over, if another may come for it."""

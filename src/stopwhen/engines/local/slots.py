@@ -22,6 +22,7 @@ class Slot:
         checkpoints: For a recurrent model, the places that it can go back to, in order.
         planned: The lengths at which its prompt is to get one, and whether each is to be pinned.
         due: The length at which it gets the next one in any case.
+        drafted: How many of its last tokens are a draft that has yet to be judged.
     """
 
     number: int
@@ -31,6 +32,7 @@ class Slot:
     checkpoints: list[Checkpoint] = field(default_factory=list)
     planned: dict[int, bool] = field(default_factory=dict)
     due: int = 0
+    drafted: int = 0
 
     def forget(self) -> None:
         """Reuse nothing of this slot, since after a failure what the runner holds is unknown."""
@@ -50,7 +52,7 @@ class Slots:
         self._slots = [Slot(number) for number in range(runner.slots)]
         self._clock = itertools.count(1)
 
-    def take(self, prompt: Sequence[int], *, reuse: bool) -> Slot:
+    def take(self, prompt: list[int], *, reuse: bool) -> Slot:
         """Take a free slot, holding with `reuse` as much of `prompt` as the cache has."""
         # The last token is read again even if it is cached, for the logits that follow it.
         prefix = prompt[:-1] if reuse else []
@@ -79,7 +81,7 @@ class Slots:
         if self._recurrent:
             slot.planned = _plan(len(slot.tokens), max(shared.values()), len(prompt))
             slot.due = (slot.checkpoints[-1].length if slot.checkpoints else 0) + INTERVAL
-        slot.busy = True
+        slot.busy, slot.drafted = True, 0
         return slot
 
     def extend(self, slot: Slot, tokens: Sequence[int]) -> None:
@@ -91,6 +93,12 @@ class Slots:
             slot.checkpoints.append(Checkpoint(length, state, slot.planned.pop(length, False)))
             slot.due = length + INTERVAL
             self._evict()
+
+    def judge(self, slot: Slot, written: list[int]) -> None:
+        """Keep only so much of a slot's draft as its job has gone on to write."""
+        start, slot.drafted = len(slot.tokens) - slot.drafted, 0
+        # The job's last token goes into the next pass, for the logits that follow it.
+        self._truncate(slot, start + common_prefix_length(slot.tokens[start:], written[start:-1]))
 
     def release(self, slot: Slot) -> None:
         slot.busy = False
@@ -134,9 +142,15 @@ def _plan(cached: int, shared: int, length: int) -> dict[int, bool]:
     return planned
 
 
-def common_prefix_length(first: Sequence[int], second: Sequence[int]) -> int:
-    """How many tokens two sequences begin with in common."""
-    for length, (one, other) in enumerate(zip(first, second, strict=False)):
-        if one != other:
-            return length
-    return min(len(first), len(second))
+def common_prefix_length(first: list[int], second: list[int]) -> int:
+    """How many tokens two lists begin with in common. Comparing slices keeps the loop in C."""
+    low, high = 0, min(len(first), len(second))
+    if not high or first[0] != second[0]:
+        return 0
+    while low < high:
+        middle = (low + high + 1) // 2
+        if first[low:middle] == second[low:middle]:
+            low = middle
+        else:
+            high = middle - 1
+    return low

@@ -19,18 +19,22 @@ JobOutput = list[Step] | StopwhenError
 class JobStream:
     """An async iterator over a job's steps, which applies back-pressure to the job.
 
-    Asking for a step says that the earlier ones did not end the reply. The job may run one token
-    ahead of that and no further. So rules are checked while the model works, a stop wastes a
-    token at most, and a slow reader holds up nobody else.
+    Asking for a step says that the earlier ones did not end the reply. The job may run one pass
+    ahead of that and no further. So rules are checked while the model works, a stop wastes one
+    pass at most, and a slow reader holds up nobody else.
 
     Attributes:
         last_sent: The `time.monotonic` of the latest steps, or None before the first.
+        busy: Whether the job is sampling, or has steps that the step loop has yet to collect.
+        is_slow: Whether it samples on a thread of its own.
     """
 
     def __init__(self, job: Job, wake: threading.Event) -> None:
         self.job = job
         self.cancelled = False
         self.last_sent: float | None = None
+        self.busy = False
+        self.is_slow = job.is_constrained
         self._wake = wake
         self._loop = asyncio.get_running_loop()
         self._outputs: asyncio.Queue[JobOutput] = asyncio.Queue()
@@ -42,7 +46,7 @@ class JobStream:
     @property
     def ready(self) -> bool:
         """Whether the job may take part in the next pass."""
-        return self._sent <= self._asked or self._sent <= 1
+        return not self.busy and (self._sent <= self._asked or self._sent <= 1)
 
     def cancel(self) -> None:
         self.cancelled = True
@@ -56,7 +60,8 @@ class JobStream:
             if self._over:
                 raise StopAsyncIteration
             self._asked += 1
-            self._wake.set()
+            if not self._wake.is_set():
+                self._wake.set()
             output = await self._outputs.get()
             if isinstance(output, StopwhenError):
                 raise output

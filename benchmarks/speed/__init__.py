@@ -1,0 +1,1 @@
+"""stopwhen with rules on, beside llama-server with none."""

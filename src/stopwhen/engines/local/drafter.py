@@ -1,0 +1,181 @@
+"""Drafts for speculative decoding: guesses at the next tokens, from the prompt and the reply.
+
+A pass checks a whole draft at once, and the model's own samples decide how much of it is kept. So a
+bad guess costs time, and changes nothing. No guess depends on a clock or on another request.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import math
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from stopwhen.errors import RequestError
+from stopwhen.grammar.constraint import Constraint
+from stopwhen.grammar.vocabulary import Tokens
+
+#: The lengths in bytes at which the end of the text is looked for earlier in it.
+_MATCHES = (8, 12, 16, 24, 32, 48, 64, 96, 128)
+
+#: The length of a match after which the next token is as likely as not to be a copy too.
+_EVEN_MATCH = 16
+
+#: The most bytes that are copied for each token wanted, and that a quoted value can have.
+_TOKEN_BYTES = 8
+_VALUE_BYTES = 48
+
+#: How far one surprise moves the log-odds of a kind of guess.
+_LEARNING_RATE = 0.7
+
+#: Stands for a control token in the text, and is never copied.
+_MARKUP = b"\0"
+
+#: The rest of a word or number, and of a name that it is part of.
+_REST_OF_VALUE = re.compile(rb"(?:[\w\x80-\xff]|[-.@/'](?=\w)| (?=[A-Z]))*")
+
+#: A JSON string of up to three words, or a number, that has begun.
+_OPEN_VALUE = re.compile(rb'(?:(")|: )((?:[^\s":,]+ ){0,2}[^\s":,]+)\Z')
+
+#: Lowers letters, and turns punctuation into spaces, so that a space marks where words begin.
+_FOLD = re.sub(rb"[^\w\x80-\xff]", b" ", bytes(range(256))).lower()
+
+
+@dataclass
+class Odds:
+    """The log-odds that a kind of guess is right, which are learnt as the reply goes."""
+
+    bias: float
+
+    def chance(self, evidence: float = 0.0) -> float:
+        return 1 / (1 + math.exp(-self.bias - evidence))
+
+
+class Guess(NamedTuple):
+    """A token of a draft.
+
+    Attributes:
+        chance: That it is right, if those before it are.
+        odds: Its kind. A token that a grammar forces has none.
+    """
+
+    token: int
+    chance: float = 1.0
+    odds: Odds | None = None
+
+
+class Drafter:
+    """Prompt lookup for one job: what followed the end of the text, where it last came before.
+
+    It matches bytes, since a word is other tokens after a quote than after a space. Under a grammar
+    it also guesses the text that is forced, the rest of a value that the prompt has, and that the
+    value then ends, so that one pass can reach the next key.
+    """
+
+    def __init__(self, tokens: Tokens, prompt: Sequence[int], *, constrained: bool) -> None:
+        self._tokens = tokens
+        self._text = bytearray()
+        self._read = 0
+        self._copied = 0  # Where the last value was found. The next tends to come after it.
+        self._copy, self._spelling = Odds(0.0), Odds(3.0)
+        self._value, self._ending = Odds(2.0), Odds(2.0)
+        self._catch_up(prompt)
+        self._folded_prompt = b" " + self._text.translate(_FOLD) if constrained else b""
+
+    def draft(
+        self, history: Sequence[int], constraint: Constraint | None, size: int, floor: float
+    ) -> list[Guess]:
+        """Up to `size` tokens to follow `history`, while the chance of all stays over `floor`."""
+        self._catch_up(history)
+        draft, chance = [], 1.0
+        guesses = self._under(constraint, size, floor) if constraint else self._copies(size, floor)
+        with contextlib.suppress(RequestError):  # A guess has met one of the grammar's limits.
+            for guess in guesses:
+                chance *= guess.chance
+                if chance < floor or len(draft) == size:
+                    break
+                draft.append(guess)
+        return draft
+
+    def learn(self, draft: Sequence[Guess], written: Sequence[int]) -> None:
+        """Compare a draft with what the model wrote in its place."""
+        for guess, token in zip(draft, written, strict=False):
+            if guess.odds:
+                guess.odds.bias += _LEARNING_RATE * ((token == guess.token) - guess.chance)
+            if token != guess.token:
+                return
+
+    def _catch_up(self, history: Sequence[int]) -> None:
+        pieces, markup = self._tokens.pieces, self._tokens.markup_ids
+        for token in history[self._read :]:
+            self._text += _MARKUP if token in markup else pieces[token]
+        self._read = len(history)
+
+    def _copies(self, size: int, floor: float) -> Iterator[Guess]:
+        matched, source = self._longest_match()
+        if not matched or self._chance_of_copy(matched) < floor:
+            return
+        following = bytes(self._text[source : source + size * _TOKEN_BYTES])
+        for token in self._spell(following.partition(_MARKUP)[0]):
+            yield Guess(token, self._chance_of_copy(matched), self._copy)
+            matched += len(self._tokens.pieces[token])
+
+    def _longest_match(self) -> tuple[int, int]:
+        """How much of the end of the text has come before, and where that stretch ends."""
+        text, matched, end = self._text, 0, len(self._text) - 1
+        for length in _MATCHES:
+            if (start := text.rfind(text[-length:], 0, end)) < 0:
+                break
+            matched, end = length, start + length
+        return matched, end
+
+    def _chance_of_copy(self, matched: int) -> float:
+        return self._copy.chance(2 * math.log(matched / _EVEN_MATCH))
+
+    def _under(self, constraint: Constraint, size: int, floor: float) -> Iterator[Guess]:
+        """Guesses that the grammar allows, each with the tokens that it then forces."""
+        trial = None
+        for guess in self._proposals(constraint, size, floor):
+            trial = trial or constraint.copy()
+            if not trial.allows(guess.token):
+                return
+            yield guess
+            trial.accept(guess.token)
+            if forced := trial.forced():
+                yield from map(Guess, forced)
+                for token in forced:
+                    trial.accept(token)
+                yield from self._forced_text(trial)
+                return
+
+    def _proposals(self, constraint: Constraint, size: int, floor: float) -> Iterator[Guess]:
+        if forced := self._forced_text(constraint):
+            yield from forced
+        elif value := self._rest_of_value():
+            rest, ending = value
+            for token in self._spell(rest):
+                yield Guess(token, self._value.chance(), self._value)
+            for token in self._spell(ending):
+                yield Guess(token, self._ending.chance(), self._ending)
+        else:
+            yield from self._copies(size, floor)
+
+    def _forced_text(self, constraint: Constraint) -> list[Guess]:
+        tokens = self._spell(constraint.forced_text()[:_VALUE_BYTES])
+        return [Guess(token, self._spelling.chance(), self._spelling) for token in tokens]
+
+    def _rest_of_value(self) -> tuple[bytes, bytes] | None:
+        """If a short value has begun that the prompt has: how it goes on there, and its ending."""
+        if not (opened := _OPEN_VALUE.search(self._text[-_VALUE_BYTES:])):
+            return None
+        prompt, begun = self._folded_prompt, b" " + opened[2].translate(_FOLD)
+        if (start := prompt.find(begun, self._copied)) < 0 and (start := prompt.find(begun)) < 0:
+            return None
+        self._copied, end = start, start + len(opened[2])
+        rest = _REST_OF_VALUE.match(self._text, end, end + _VALUE_BYTES)
+        return bytes(rest[0]) if rest else b"", b'",' if opened[1] else b","
+
+    def _spell(self, text: bytes) -> list[int]:
+        return self._tokens.spell(text) if text else []

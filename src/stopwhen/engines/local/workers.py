@@ -1,0 +1,85 @@
+"""A job's own work between two passes, done so that its failures and its slowness stay its own."""
+
+from __future__ import annotations
+
+import logging
+import threading
+import time
+from collections.abc import Iterator
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from typing import NamedTuple
+
+from stopwhen.engines.local.stream import JobStream
+from stopwhen.engines.protocol import Step
+from stopwhen.errors import StopwhenError
+
+logger = logging.getLogger("stopwhen")
+
+#: Processor seconds for one token, past which a job's samplers are worth a thread.
+_SLOW_SECONDS = 0.002
+
+
+class Outcome(NamedTuple):
+    """The steps that a job made, and the error that then ended it."""
+
+    stream: JobStream
+    steps: list[Step]
+    error: StopwhenError | None = None
+
+
+class Workers:
+    """Does quick work at once, and gives a thread to what may be slow, such as a grammar's mask.
+
+    Args:
+        wake: Set when a thread has finished.
+    """
+
+    def __init__(self, slots: int, wake: threading.Event) -> None:
+        self._pool = ThreadPoolExecutor(slots, "stopwhen-sampling")
+        self._wake = wake
+        self._finished: list[Outcome] = []
+        self._begun: list[Future[Outcome]] = []
+        self._late: list[Future[Outcome]] = []
+
+    def start(self, stream: JobStream, work: Iterator[Step]) -> None:
+        stream.busy = True
+        if stream.is_slow:
+            self._begun.append(self._pool.submit(_run, stream, work))
+            self._begun[-1].add_done_callback(lambda _: self._wake.set())
+        else:
+            self._finished.append(_run(stream, work))
+
+    def collect(self, patience: float) -> list[Outcome]:
+        """What has finished, after up to `patience` seconds for the work that has just begun."""
+        outcomes, self._finished = self._finished, []
+        if self._begun:
+            wait(self._begun, patience)
+            self._late += self._begun
+            self._begun.clear()
+        for future in [future for future in self._late if future.done()]:
+            self._late.remove(future)
+            outcomes.append(future.result())
+        for outcome in outcomes:
+            outcome.stream.busy = False
+        return outcomes
+
+    def close(self) -> None:
+        self._pool.shutdown()
+
+
+def _run(stream: JobStream, work: Iterator[Step]) -> Outcome:
+    steps: list[Step] = []
+    began = time.thread_time()
+    try:
+        for step in work:
+            steps.append(step)
+            if stream.cancelled:
+                break
+    except StopwhenError as error:
+        return Outcome(stream, steps, error)
+    except Exception as error:
+        logger.exception("a request failed in the step loop")
+        return Outcome(stream, steps, StopwhenError(f"sampling failed: {error}"))
+    took = (time.thread_time() - began) / (len(steps) or 1)
+    stream.is_slow = stream.job.is_constrained or took > _SLOW_SECONDS
+    return Outcome(stream, steps)
