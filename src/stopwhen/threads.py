@@ -31,8 +31,9 @@ async def in_thread(
     run = contextvars.copy_context().run
     try:
         await asyncio.get_running_loop().run_in_executor(pool, run, job.run, work, arguments)
-    finally:
-        job.abandoned.set()
+    except BaseException:
+        job.abandon()
+        raise
     return job.take()
 
 
@@ -53,7 +54,7 @@ class _Job(Generic[Result]):
     """
 
     def __init__(self) -> None:
-        self.abandoned = threading.Event()
+        self._abandoned = threading.Event()
         self.due = self._used = self._total = 0.0
         self._results: list[Result] = []
         self._errors: list[BaseException] = []
@@ -68,8 +69,12 @@ class _Job(Generic[Result]):
             self._errors.append(error)
         finally:
             _long_jobs.discard(self)
-            if self.abandoned.is_set():
+            if self._abandoned.is_set():
                 self._errors.clear()
+
+    def abandon(self) -> None:
+        self._abandoned.set()
+        self._errors.clear()
 
     def take(self) -> Result:
         if self._errors:
@@ -83,7 +88,7 @@ class _Job(Generic[Result]):
         self._total += used
         # It does not give way to jobs that have had far more, so a brief one is soon done.
         rivals = sum(other._total <= 2 * self._total for other in _long_jobs.copy()) - 1
-        if self.abandoned.wait(used * rivals):
+        if self._abandoned.wait(used * rivals):
             raise Abandoned
         self.due, self._used = time.monotonic() + _SLICE, time.thread_time()
 

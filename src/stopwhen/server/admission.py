@@ -41,8 +41,8 @@ class Admission:
     def __exit__(self, _: object, error: BaseException | None, __: object) -> bool:
         self._pieces = []
         self._held.close()
-        if self._is_large or not self._size:  # An upload that failed may have been large.
-            self._service.heap.trim_soon()
+        if self._is_large or not self._size:  # An upload that broke off may have been large.
+            self._service.heap.tidy()
         if isinstance(error, ClientDisconnect):
             forget_frames(error)
             return True
@@ -77,9 +77,10 @@ class Admission:
         return await self.run(lambda: work(parse_body(self.take_body()), *arguments))
 
     async def run(self, work: Callable[..., Result], *arguments: Any) -> Result:
-        """Call `work` on a thread. Large requests have threads of their own to wait for."""
-        pool = self._service.threads_for_large if self._is_large else None
-        return await self.attend(in_thread(work, *arguments, pool=pool))
+        """Call `work` on a thread. A request waits for one only behind others of its kind."""
+        service, is_dense = self._service, self._values > limits.DENSE_BODY_VALUES
+        pool = service.dense_threads if is_dense else service.large_threads
+        return await self.attend(in_thread(work, *arguments, pool=pool if self._is_large else None))
 
     async def attend(self, work: Awaitable[Result]) -> Result:
         """Wait for `work`, and cancel it if the client leaves."""

@@ -44,7 +44,8 @@ def create_app(engine: Engine, settings: Settings) -> FastAPI:
         threads = ThreadPoolExecutor(limits.MAX_SMALL_THREADS, "stopwhen-small")
         asyncio.get_running_loop().set_default_executor(threads)
         yield
-        service.threads_for_large.shutdown(wait=False, cancel_futures=True)
+        for pool in (service.large_threads, service.dense_threads):
+            pool.shutdown(wait=False, cancel_futures=True)
         await engine.close()
 
     app = FastAPI(title="stopwhen", version=__version__, lifespan=lifespan, redoc_url=None)

@@ -22,6 +22,15 @@ SMALL_BODY_BYTES = 32_768
 #: Requests with a larger body that are parsed and planned at once. Further ones wait.
 MAX_LARGE_THREADS = 16
 
+#: Values, by an estimate, above which a large body is dense. Every collection has to visit them.
+DENSE_BODY_VALUES = 250_000
+
+#: Requests with a dense body that are parsed and planned at once. They wait apart from the others.
+MAX_DENSE_THREADS = 1
+
+#: Bytes by which the process may grow before the end of a large request starts a collection.
+MAX_UNCOLLECTED_BYTES = 64 * 2**20
+
 #: Threads for the planning of small requests, and for other brief work.
 MAX_SMALL_THREADS = 64
 

@@ -60,7 +60,8 @@ class Service:
         self.settings = settings
         self.metrics = Metrics(rule for rule in (settings.always, settings.stop_when) if rule)
         self.uploads = Uploads()
-        self.threads_for_large = ThreadPoolExecutor(limits.MAX_LARGE_THREADS, "stopwhen-large")
+        self.large_threads = ThreadPoolExecutor(limits.MAX_LARGE_THREADS, "stopwhen-large")
+        self.dense_threads = ThreadPoolExecutor(limits.MAX_DENSE_THREADS, "stopwhen-dense")
         self.heap = Heap(lambda: not self._own_choices)
         self.kept = 0
         self._own_choices = 0
