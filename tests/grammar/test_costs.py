@@ -18,12 +18,13 @@ from stopwhen.engines.grammars import gbnf_of
 from stopwhen.errors import RequestError
 from stopwhen.grammar import Arguments, Gbnf, JsonSchema, check, meter, native
 from stopwhen.grammar.limits import MAX_TAG_SEARCH
+from stopwhen.grammar.parser import Parser
 from stopwhen.grammar.plain import is_plain
 from stopwhen.grammar.regex import longest_forced
 from stopwhen.grammar.schema import prepare
 from stopwhen.threads import Abandoned, in_thread
 from tests.formats.replies import object_of, plan, template, tool
-from tests.grammar.vocabularies import BYTES, Toy, allowed, generate
+from tests.grammar.vocabularies import BYTES, Toy, allowed, follows, generate
 
 AMBIGUOUS = Gbnf("root ::= text\ntext ::= text text | [a-zA-Z ,.]")
 ROUNDS = 40
@@ -83,6 +84,19 @@ def test_following_a_text_is_bounded(slow_clock):
     with pytest.raises(RequestError, match="MAX_FOLLOW_SECONDS"):
         grammar.accepts(AMBIGUOUS, "a" * 50)
     assert unfinished_shape("a" * 50, {"grammar": AMBIGUOUS.text}) is None
+
+
+def test_retries_do_not_follow_the_whole_reply_again(monkeypatch):
+    compiler, steps, accept = Toy().compiler, [], Parser.accept
+    monkeypatch.setattr(Parser, "accept", lambda *given: steps.append(1) or accept(*given))
+    nested = Gbnf('root ::= "(" root* ")" | "é"')
+    for depth in range(50, 2_001, 50):
+        constraint = compiler.constrain(nested, start="(é".encode() * depth)
+    assert len(steps) < 5 * 6_000
+    assert follows(constraint, b")" * 2_000)
+    assert follows(compiler.constrain(nested, start="(é".encode() * 1_990), b")" * 1_990)
+    with pytest.raises(RequestError, match="'x' does not fit"):
+        compiler.constrain(nested, start="(é".encode() * 2_000 + b"x")
 
 
 def test_a_start_that_would_take_days_is_refused():

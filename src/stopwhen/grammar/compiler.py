@@ -10,22 +10,19 @@ from stopwhen.errors import RequestError
 from stopwhen.grammar import layout
 from stopwhen.grammar.cache import Cache
 from stopwhen.grammar.constraint import Constraint
-from stopwhen.grammar.limits import MAX_CACHED_GRAMMARS, MAX_FOLLOW_SECONDS_PER_BYTE
+from stopwhen.grammar.following import Follower
+from stopwhen.grammar.limits import MAX_CACHED_GRAMMARS
 from stopwhen.grammar.meter import Meter
 from stopwhen.grammar.parser import Parser
 from stopwhen.grammar.translation import Translation
 from stopwhen.grammar.validation import located, schemas_in
 from stopwhen.grammar.values import Choice, Gbnf, Grammar, Regex
 from stopwhen.grammar.vocabulary import Tokens, Vocabulary
-from stopwhen.threads import checkpoint
 
 __all__ = ["Compiler", "Constraint", "Vocabulary"]
 
 # A word that a single token could spell is seldom in more pieces than this.
 _HEALED_TOKENS = 4
-
-# The seconds that count of any one step, which may have tokenized the text or collected garbage.
-_ONE_PAUSE = 0.05
 
 
 class Compiler:
@@ -38,7 +35,14 @@ class Compiler:
     def __init__(self, vocabulary: Vocabulary) -> None:
         self.tokens = Tokens(vocabulary)
         self._compiled = Cache[Parser](MAX_CACHED_GRAMMARS)
+        self._follower = Follower()
         self._lock = threading.Lock()
+
+    def warm_up(self) -> None:
+        """Index the vocabulary now. That holds the GIL, for up to a second if it is large."""
+        with self._lock:
+            self.tokens.for_llguidance  # noqa: B018 - built once, however many ask at once
+            self.tokens.starting_with(b"\0")
 
     def heal(self, tokens: Sequence[int], limit: int) -> tuple[list[int], bytes]:
         """Take back the end of a prompt, where a longer token could span the boundary.
@@ -58,7 +62,7 @@ class Compiler:
             if not tail or 0x80 <= tail[0] < 0xC0:
                 continue  # inside a character
             longer = self.tokens.starting_with(tail)[-1:]
-            if longer and self.tokens.pieces[longer[0]] != tail:
+            if len(longer) and self.tokens.pieces[longer[0]] != tail:
                 kept, owed = position, tail
         return list(tokens[:kept]), owed
 
@@ -77,20 +81,18 @@ class Compiler:
         lead = owed[: max(len(owed) - len(start), 0)]
         text, has_json = lead + start, any(schemas_in(grammar))
         settled = text[: len(text) - len(owed)]
-        meter, furthest = Meter("MAX_FOLLOW_SECONDS", grammar.param), 0
+        follow = partial(self._follower.follow, meter=Meter("MAX_FOLLOW_SECONDS", grammar.param))
+        furthest = 0
         for habits in _layouts(grammar, start):
             fresh = self._compiled.get(
                 (grammar, lead, habits), partial(self._compile, grammar, lead.decode(), habits)
             )
-            parser = fresh.copy(grammar.param)
-            reached = self._follow(parser, settled, meter)
-            if reached == len(settled) and (
-                not owed or self._follow(parser.copy(grammar.param), owed, meter) == len(owed)
-            ):
+            parser, reached = follow(fresh, settled)
+            if reached == len(settled) and (not owed or follow(parser, owed)[1] == len(owed)):
                 return Constraint(self.tokens, parser, owed, has_json=has_json)
             if owed:  # It may begin inside what the grammar reads as one token.
-                parser = fresh.copy(grammar.param)
-                if (reached := self._follow(parser, text, meter)) == len(text):
+                parser, reached = follow(fresh, text)
+                if reached == len(text):
                     replay = self.tokens.spell(owed)
                     return Constraint(self.tokens, parser, owed, replay, has_json=has_json)
             furthest = max(furthest, reached - len(lead))
@@ -104,19 +106,8 @@ class Compiler:
             param="start",
         )
 
-    def _follow(self, parser: Parser, text: bytes, meter: Meter) -> int:
-        """Move past as much of a text as fits, and return how many bytes that is."""
-        reached = 0
-        meter.start()
-        for size in parser.accept_text(text):
-            reached += size
-            meter.charge(size * MAX_FOLLOW_SECONDS_PER_BYTE, _ONE_PAUSE)
-            checkpoint()
-        return reached
-
     def _compile(self, grammar: Grammar, lead: str, habits: layout.Habits | None) -> Parser:
-        with self._lock:
-            self.tokens.for_llguidance  # noqa: B018 - built once, however many ask at once
+        self.warm_up()
         translation = Translation(self.tokens.split_at_controls, habits)
         root = translation.graph(grammar, lead)
         try:

@@ -154,8 +154,9 @@ class Constraint:
 
         Other prefixes are a last resort: a model that likes " a" would derail on " apple".
         """
-        usual = self._tokens.starting_with(self._owed) + self._tokens.spell(self._owed)[:1]
-        if (repaying := allowed & self._only(usual)).any():
+        usual = self._only(self._tokens.spell(self._owed)[:1])
+        usual[self._tokens.starting_with(self._owed)] = True
+        if (repaying := allowed & usual).any():
             return repaying
         prefixes = (self._owed[:size] for size in range(1, len(self._owed)))
         text_ids = self._tokens.text_ids

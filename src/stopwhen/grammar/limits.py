@@ -122,5 +122,8 @@ MAX_LEXER_STATES = 100_000
 #: Compiled grammars that are kept for reuse.
 MAX_CACHED_GRAMMARS = 32
 
+#: Places in long replies that are kept, so that a retry need not follow its grammar from the start.
+MAX_KEPT_PLACES = 16
+
 #: Checked schemas of tools that are kept for reuse.
 MAX_CACHED_TOOLS = 512

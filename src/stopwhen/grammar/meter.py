@@ -23,7 +23,7 @@ class Meter:
     """
 
     def __init__(self, limit: str, param: str) -> None:
-        self._limit, self._param = limit, param
+        self._limit, self.param = limit, param
         self._left = self._size = float(getattr(limits, limit))
         self._since = 0.0
 
@@ -39,6 +39,6 @@ class Meter:
             raise RequestError(
                 f"the grammar takes more time than {self._limit} ({self._size:g}) allows; "
                 "make it less ambiguous",
-                param=self._param,
+                param=self.param,
                 code=TOO_COSTLY,
             )

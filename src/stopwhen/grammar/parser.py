@@ -38,7 +38,7 @@ class Parser:
             self._encoding = native.matcher("start: /(?s).*/", tokens.for_llguidance)
         # With those, forced text might be spelled with a token that is set aside for a terminal.
         stand_ins = self._terminals.stand_ins if self._terminals else {}
-        source = lark.write(root, stand_ins, forcing=not self._encoding)
+        source = lark.write(root, stand_ins, forcing=not self.minds_spelling)
         self._readings = [native.matcher(source, tokens.for_llguidance)]
         self.allowed()  # a grammar too costly for its first mask is refused now, off the step loop
 
@@ -48,6 +48,11 @@ class Parser:
         twin._readings = [reading.deep_copy() for reading in self._readings]
         twin._encoding = self._encoding and self._encoding.deep_copy()
         return twin
+
+    @property
+    def minds_spelling(self) -> bool:
+        """Whether it names ordinary tokens, so that it matters which ones a text is written in."""
+        return self._encoding is not None
 
     @property
     def complete(self) -> bool:
@@ -118,7 +123,7 @@ class Parser:
         """llguidance holds the GIL while it reads a token, so a long one goes byte by byte."""
         for token in spelling:
             piece = self._tokens.pieces[token]
-            if len(piece) > _LONG_TOKEN and not self._encoding:
+            if len(piece) > _LONG_TOKEN and not self.minds_spelling:
                 singles = [self._tokens.text_ids.get(bytes([byte]), -1) for byte in piece]
                 yield from [token] if -1 in singles else singles
             else:

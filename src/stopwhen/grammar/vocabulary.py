@@ -7,13 +7,15 @@ import re
 import string
 from collections.abc import Sequence
 from functools import cached_property
-from typing import Protocol
+from typing import Protocol, TypeAlias
 
 import llguidance
 import numpy as np
 from numpy.typing import NDArray
 
 from stopwhen.grammar.limits import MAX_TOKEN_SETS
+
+Ids: TypeAlias = NDArray[np.intp]
 
 
 class Vocabulary(Protocol):
@@ -55,20 +57,20 @@ class Tokens:
         return {self.pieces[token]: token for token in self.markup_ids if self.pieces[token]}
 
     @cached_property
-    def digit_ids(self) -> list[int]:
+    def digit_ids(self) -> Ids:
         """The ordinary tokens that begin with a digit."""
-        return [token for digit in b"0123456789" for token in self.starting_with(bytes([digit]))]
+        return np.concatenate([self.starting_with(bytes([digit])) for digit in b"0123456789"])
 
     @cached_property
-    def letter_ids(self) -> NDArray[np.intp]:
+    def letter_ids(self) -> Ids:
         """The tokens that begin with a letter of ASCII."""
         return np.flatnonzero([piece[:1].isalpha() for piece in self.pieces])
 
     @cached_property
-    def never_after_number_ids(self) -> list[int]:
+    def never_after_number_ids(self) -> Ids:
         """The ordinary tokens that begin with a quote, or with a letter that is no exponent's."""
         firsts = set(('"' + string.ascii_letters).encode()) - set(b"eE")
-        return [token for first in firsts for token in self.starting_with(bytes([first]))]
+        return np.concatenate([self.starting_with(bytes([first])) for first in firsts])
 
     def is_text(self, token: int) -> bool:
         return bool(self.pieces[token]) and token not in self.markup_ids
@@ -81,18 +83,18 @@ class Tokens:
         parts = re.split(b"(%s)" % b"|".join(map(re.escape, reversed(present))), text)
         return [self.control_ids.get(part, part) for part in parts if part]
 
-    def starting_with(self, prefix: bytes) -> list[int]:
+    def starting_with(self, prefix: bytes) -> Ids:
         """The ordinary tokens whose text begins with the prefix, in the order of their texts."""
-        first = bisect.bisect_left(self._sorted, prefix, key=self.pieces.__getitem__)
-        end = bisect.bisect_right(
-            self._sorted, prefix, lo=first, key=lambda token: self.pieces[token][: len(prefix)]
-        )
-        return self._sorted[first:end]
+        texts, ids = self._sorted
+        first = bisect.bisect_left(texts, prefix)
+        end = bisect.bisect_right(texts, prefix, lo=first, key=lambda text: text[: len(prefix)])
+        return ids[first:end]
 
     @cached_property
-    def _sorted(self) -> list[int]:
+    def _sorted(self) -> tuple[list[bytes], Ids]:
         ordinary = (token for token in range(len(self.pieces)) if token not in self.markup_ids)
-        return sorted(ordinary, key=self.pieces.__getitem__)
+        ids = sorted(ordinary, key=self.pieces.__getitem__)
+        return [self.pieces[token] for token in ids], np.array(ids, np.intp)
 
     def spell(self, text: bytes) -> list[int]:
         """Ordinary tokens for exactly this text, up to the first byte that has none.

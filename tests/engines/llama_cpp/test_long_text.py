@@ -108,11 +108,11 @@ def test_one_long_word_does_not_end_the_process():
 @pytest.mark.parametrize("unit", ["a", "1", " ", "=,", "/\n", "a ", "漢"])
 def test_a_word_too_long_for_any_stack_is_refused(unit):
     longest = (unit * MAX_UNBROKEN_TEXT)[:MAX_UNBROKEN_TEXT]
-    refuse_unbroken(("1,1" if unit[0] in " =/" else "1,1,") + longest)
+    refuse_unbroken(("1,1" if unit[0] in " =/" else "1,1,") + longest, spans_words=True)
     with pytest.raises(RequestError, match="MAX_UNBROKEN_TEXT"):
-        refuse_unbroken(f"1,1,{longest}{unit}")
+        refuse_unbroken(f"1,1,{longest}{unit}", spans_words=True)
 
 
-@pytest.mark.parametrize("unit", ["Да, так. ", '{"a":1,"b":[2]}', "漢字。\n"])
+@pytest.mark.parametrize("unit", ["Да, так. ", '{"a":1,"b":[2]}', "漢字。\n", "word "])
 def test_ordinary_text_is_not(unit):
-    assert refuse_unbroken(unit * MAX_UNBROKEN_TEXT) is None
+    assert refuse_unbroken(unit * MAX_UNBROKEN_TEXT, spans_words=False) is None

@@ -16,8 +16,8 @@ from stopwhen.threads import checkpoint
 #: Bytes of any text that llama.cpp reads in a few milliseconds, and on a usual stack.
 SHORT = 2_048
 
-#: What one match of a pre-tokenizer's pattern can span.
-_KINDS = (r"[^\s,.]", r"[\W_]", r"(?:[^\W\d]| )")
+#: What one match of a pre-tokenizer's pattern can span; and of those few whose tokens span words.
+_KINDS, _WORDS = (r"[^\s,.]", r"[\W_]"), r"(?:[^\W\d]| )"
 
 #: Characters that are searched between two checkpoints.
 _BLOCK = 16_384
@@ -74,9 +74,9 @@ def split_at_fallbacks(text: str, unknown: re.Pattern[str]) -> Iterator[str]:
     yield text[start:]
 
 
-def refuse_unbroken(text: str) -> None:
+def refuse_unbroken(text: str, *, spans_words: bool) -> None:
     """Refuse a word on which `std::regex`, which recurses for each character, would overflow."""
-    for kind in _KINDS if len(text) > MAX_UNBROKEN_TEXT else ():
+    for kind in (*_KINDS, _WORDS) if spans_words else _KINDS:
         run, length = re.compile(f"{kind}*"), 0
         for start in range(0, len(text), _BLOCK):
             checkpoint()

@@ -17,6 +17,7 @@ from stopwhen.engines.llama_cpp.long_text import (
     split_at_fallbacks,
     split_at_specials,
 )
+from stopwhen.engines.local.limits import MAX_UNBROKEN_TEXT
 from stopwhen.grammar.deep_stack import on_a_deep_stack
 from stopwhen.threads import checkpoint
 
@@ -108,7 +109,8 @@ class LlamaTokenizer:
                 added = 1 if tokens and self._adds_space else 0  # The space, which joins nothing.
                 tokens += self._call(part.encode(errors="surrogateescape"), parse_special)[added:]
             return tokens
-        refuse_unbroken(text)
+        if len(text) > MAX_UNBROKEN_TEXT:
+            refuse_unbroken(text, spans_words=self._spans_words)
         megabytes = 8 + len(data) // _TEXT_PER_MEGABYTE
         return on_a_deep_stack(lambda: self._call(data, parse_special), megabytes)
 
@@ -122,6 +124,10 @@ class LlamaTokenizer:
             if not llama.llama_vocab_get_attr(self._vocabulary, token) & skipped:
                 known.update(piece.decode(errors="ignore"))
         return re.compile(f"[^{re.escape(''.join(sorted(known)))}]")
+
+    @cached_property
+    def _spans_words(self) -> bool:
+        return any(re.fullmatch(rb" ?[a-z]+ [a-z]+", piece) for piece in self.pieces)
 
     def _special(self, token: int, kind: int) -> Special:
         text = llama.llama_vocab_get_text(self._vocabulary, token)

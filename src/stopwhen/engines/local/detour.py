@@ -30,6 +30,8 @@ class TokenDetour(Detour):
         for path in self.paths:
             for token in self._keeping_to(path):
                 logits[token] -= path.cost(pieces[token])
+            if path.text and not path.ends:  # A space alone begins a third of a vocabulary.
+                logits[self._tokens.starting_with(path.text)] -= COMPLETING
         # Most of a vocabulary may lengthen a word, so that is worked out once for all the paths.
         words: defaultdict[bytes, float] = defaultdict(float)
         for path in self.paths:
@@ -42,13 +44,12 @@ class TokenDetour(Detour):
             logits[list(self._tokens.end_ids)] -= COMPLETING
 
     def _keeping_to(self, path: RuledOut) -> Iterator[int]:
+        """The tokens that spell a beginning of the path, and do not complete it."""
         tokens = self._tokens
-        for size in range(1, len(path.text) + 1):
-            longer = tokens.starting_with(path.text[:size])
-            if size == len(path.text) or not longer:
-                yield from longer
+        for size in range(1, len(path.text) + path.ends):
+            if not len(longer := tokens.starting_with(path.text[:size])):
                 return
             for token in longer:  # The shortest come first.
                 if len(tokens.pieces[token]) > size:
                     break
-                yield token
+                yield int(token)
