@@ -6,7 +6,7 @@ docs/architecture.md has a diagram of the phases.
 from __future__ import annotations
 
 import math
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Generator, Iterable, Iterator, Sequence
 from enum import Enum, auto
 from functools import partial
 from typing import Literal, TypeAlias
@@ -76,6 +76,7 @@ class ChoiceMachine:
         self._awaits_answer = False  # Whether the answer's own terms have yet to be applied.
         self._finish: FinishReason = "length"
         self._recoveries = 0
+        self._is_flowing = False  # Whether the last step was answer, and all has been sent.
         self._thinking_closed: ThinkingClosed | None = None
 
         self.transcript.append(plan.start)
@@ -127,8 +128,22 @@ class ChoiceMachine:
         if self._budget == 0 and self.phase is Phase.THINKING:
             yield from self._close_thinking("budget")
 
-    def receive(self, step: Step) -> Iterator[Event]:
+    def receive(self, step: Step) -> Iterable[Event]:
         """Read the engine's next step. Whatever of it comes after a command is dropped."""
+        text, ids = step.text, step.token_ids
+        is_more = step.finish or step.reasoning or step.calls or step.logprobs or step.is_end_token
+        is_plain = self._is_flowing and text and not (is_more or step.mid_character)
+        if not (is_plain and self.generated < self._cap and self._splitter.passes(text)):
+            return self._receive(step)
+        # Most steps are only more of the answer, and go straight through.
+        self.generated += step.tokens
+        if self._reader.passes(text, ids or None):
+            return (self._chunks.pass_on(text, ids),)
+        self.transcript.append(text, ids)
+        return self._read_on(step, self._reader.read_on())
+
+    def _receive(self, step: Step) -> Iterator[Event]:
+        self._is_flowing = False
         if (
             self.generated >= self._cap
             and step.tokens
@@ -140,14 +155,29 @@ class ChoiceMachine:
         self.generated += step.tokens
         if self._splitter.is_thinking(step.reasoning):
             self.thought += step.tokens
-        commanded, reader = False, self._reader
+        reader = self._reader
         pieces = [] if step.is_end_token else self._split(step)
         if len(pieces) == 1 and _PHASES.get(pieces[0].kind) is self.phase and not step.logprobs:
-            # Nearly every step is more of the same, which needs none of the checks in `_read`.
-            yield from reader.read(pieces, step.token_ids or None)
-            commanded = bool(reader.hit) and (yield from self._act())
-        elif not step.is_end_token:
-            commanded = yield from self._read(pieces, step)
+            # More of the same part needs none of the checks in `_read`.
+            yield from self._read_on(step, reader.read(pieces, step.token_ids or None))
+        else:
+            commanded = not step.is_end_token and (yield from self._read(pieces, step))
+            yield from self._end_step(step, commanded)
+
+    def _read_on(self, step: Step, reading: Iterator[Query]) -> Iterator[Event]:
+        """Read a step that goes on with the present part."""
+        reader, transcript = self._reader, self.transcript
+        self._is_flowing = False
+        yield from reading
+        may_flow = self.phase is Phase.ANSWER and not (reader.hit or step.calls or step.finish)
+        yield from self._end_step(step, bool(reader.hit) and (yield from self._act()))
+        if may_flow and not self._plan.acts:
+            is_sent = transcript.is_taken and not (reader.unsent["answer"] or self._chunks.calls)
+            self._is_flowing = is_sent and reader.text_end - reader.held == transcript.length
+
+    def _end_step(self, step: Step, commanded: bool) -> Iterator[Event]:
+        """Go on from the text of a step to its calls, its finish and its chunk."""
+        reader = self._reader
         if step.calls and not commanded:
             pieces = [*self._splitter.flush(), Piece("call", "", step.calls)]
             commanded = yield from self._read(pieces, Step())

@@ -247,8 +247,30 @@ class Reader:
             self._collect()
         if token_ids != () and not (self.hit or self.closed):
             self.push("", token_ids, logprobs)
-            yield from iter(self.advance, None)
-            self._collect()
+            yield from self.read_on()
+
+    def passes(self, text: str, token_ids: Sequence[int] | None) -> bool:
+        """Add text that follows straight on from what has been taken, and say whether all is safe.
+
+        If so, it counts as taken too. If not, `read_on` has to follow.
+        """
+        buffer, tracker, pacer = self._buffer, self._tracker, self._pacer
+        self.text_end = self.offset = self.offset + len(text)
+        self.push(text, token_ids, None)
+        if buffer.length < buffer.total or pacer.spent > SLICE:
+            return False
+        began = perf_counter()
+        found = tracker.advance()
+        pacer.spent += perf_counter() - began
+        if found or tracker.held:
+            return False
+        self._released = buffer.total
+        return True
+
+    def read_on(self) -> Iterator[Query]:
+        """Read the text that has been added, as far as the first stop."""
+        yield from iter(self.advance, None)
+        self._collect()
 
     def finish(self, ending: Ending = "end", eos: str = "") -> Iterator[Query]:
         """End the present part, which may settle a match. One that awaits its action stands.
