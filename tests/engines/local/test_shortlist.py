@@ -64,4 +64,4 @@ def test_the_usual_settings_leave_few_tokens_to_sort(changes, lookback):
     shortlist = Shortlist({**DEFAULTS, **changes}, lookback)
     for token in range(100):
         shortlist.accept(token)
-    assert 0 < len(shortlist.of(next(rows(0)))) < 200
+    assert 0 < len(shortlist.of(next(rows(0)))[0]) < 200

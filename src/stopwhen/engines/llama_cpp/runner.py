@@ -70,15 +70,10 @@ class LlamaRunner:
         if failure:
             raise EngineError(f"llama_decode returned {failure}: {log.last_errors()}")
 
-        ends = list(itertools.accumulate(entry.wanted for entry in ordered))
-        rows = np.empty((0, self._width), np.float32)
-        if ends[-1]:
-            logits = llama.llama_get_logits(self._context)
-            rows = np.ctypeslib.as_array(logits, (ends[-1], self._width))
-        by_slot = {
-            entry.slot: rows[end - entry.wanted : end]
-            for entry, end in zip(ordered, ends, strict=True)
-        }
+        rows, by_slot, start = self._logits(sum(entry.wanted for entry in batch)), {}, 0
+        for slot, _, _, wanted in ordered:
+            by_slot[slot] = rows[start : start + wanted]
+            start += wanted
         return [by_slot[entry.slot] for entry in batch]
 
     def truncate(self, slot: int, length: int) -> int:
@@ -96,6 +91,13 @@ class LlamaRunner:
         llama.llama_batch_free(self._batch)
         llama.llama_free(self._context)
         llama.llama_model_free(self._model)
+
+    def _logits(self, rows: int) -> Logits:
+        if not rows:
+            return np.empty((0, self._width), np.float32)
+        address = ctypes.addressof(llama.llama_get_logits(self._context).contents)
+        floats = (ctypes.c_float * (rows * self._width)).from_address(address)
+        return np.ndarray((rows, self._width), np.float32, memoryview(floats))
 
     def _padding(self, batch: Sequence[BatchEntry]) -> list[BatchEntry]:
         """A throwaway token for each slot in a narrow gap.

@@ -6,11 +6,11 @@ bad guess costs time, and changes nothing. No guess depends on a clock or on ano
 
 from __future__ import annotations
 
-import contextlib
 import math
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import islice
 from typing import NamedTuple
 
 from stopwhen.errors import RequestError
@@ -89,15 +89,13 @@ class Drafter:
     ) -> list[Guess]:
         """Up to `size` tokens to follow `history`, while the chance of all stays over `floor`."""
         self._catch_up(history)
-        draft, chance = [], 1.0
-        guesses = self._under(constraint, size, floor) if constraint else self._copies(size, floor)
-        with contextlib.suppress(RequestError):  # A guess has met one of the grammar's limits.
-            for guess in guesses:
-                chance *= guess.chance
-                if chance < floor or len(draft) == size:
-                    break
-                draft.append(guess)
-        return draft
+        if not constraint:
+            guesses = self._copies(size, floor)
+            return guesses and _likely(guesses, size, floor)
+        try:
+            return _likely(self._under(constraint, size, floor), size, floor)
+        except RequestError:  # A guess has met one of the grammar's limits.
+            return []
 
     def learn(self, draft: Sequence[Guess], written: Sequence[int]) -> None:
         """Compare a draft with what the model wrote in its place."""
@@ -113,14 +111,15 @@ class Drafter:
             self._text += _MARKUP if token in markup else pieces[token]
         self._read = len(history)
 
-    def _copies(self, size: int, floor: float) -> Iterator[Guess]:
+    def _copies(self, size: int, floor: float) -> list[Guess]:
         matched, source = self._longest_match()
         if not matched or self._chance_of_copy(matched) < floor:
-            return
-        following = bytes(self._text[source : source + size * _TOKEN_BYTES])
-        for token in self._spell(following.partition(_MARKUP)[0]):
-            yield Guess(token, self._chance_of_copy(matched), self._copy)
+            return []
+        following, guesses = bytes(self._text[source : source + size * _TOKEN_BYTES]), []
+        for token in self._spell(following.partition(_MARKUP)[0])[:size]:
+            guesses.append(Guess(token, self._chance_of_copy(matched), self._copy))
             matched += len(self._tokens.pieces[token])
+        return guesses
 
     def _longest_match(self) -> tuple[int, int]:
         """How much of the end of the text has come before, and where that stretch ends."""
@@ -179,3 +178,12 @@ class Drafter:
 
     def _spell(self, text: bytes) -> list[int]:
         return self._tokens.spell(text) if text else []
+
+
+def _likely(guesses: Iterable[Guess], size: int, floor: float) -> list[Guess]:
+    draft, chance = [], 1.0
+    for guess in islice(guesses, size):
+        if (chance := chance * guess.chance) < floor:
+            break
+        draft.append(guess)
+    return draft

@@ -128,7 +128,8 @@ class Job:
         ):
             yield from self._sample(rows[length - end - 1])
         if self._drafter and not self.scoring:
-            self._drafter.learn(self.draft, self.tokens[known:])
+            if self.draft:
+                self._drafter.learn(self.draft, self.tokens[known:])
             self._guess(floor)
 
     def _guess(self, floor: float) -> None:

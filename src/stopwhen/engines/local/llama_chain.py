@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import math
 import weakref
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -16,6 +17,31 @@ from stopwhen.engines.local.runner import Logits
 from stopwhen.grammar.cache import Cache
 
 _CANDIDATE = np.dtype([("id", np.int32), ("logit", np.float32), ("p", np.float32)])
+
+#: The candidates that a chain keeps room for, which is enough for a usual shortlist.
+_ROOM = 256
+
+
+class _Candidates:
+    """A `llama_token_data_array`, with numpy's views of its fields."""
+
+    def __init__(self, room: int) -> None:
+        self._rows = np.zeros(room, _CANDIDATE)
+        self._ids, self._logits = self._rows["id"], self._rows["logit"]
+        self._first = ctypes.cast(self._rows.ctypes.data, llama.llama_token_data_p)
+        self._array = llama.llama_token_data_array()
+        self._pointer = ctypes.pointer(self._array)
+
+    def draw(self, chain: Any, ids: NDArray[np.integer], logits: Logits) -> int | None:
+        array, size = self._array, len(ids)
+        self._ids[:size], self._logits[:size] = ids, logits
+        # A sampler may change any of these: XTC moves `data` on.
+        array.data, array.size, array.selected, array.sorted = self._first, size, -1, False
+        llama.llama_sampler_apply(chain, self._pointer)
+        if 0 <= array.selected < array.size:
+            chosen = array.data[array.selected]
+            return int(chosen.id) if chosen.logit > -math.inf else None
+        return None
 
 
 class _Owned:
@@ -67,6 +93,8 @@ class LlamaChain:
         self._context = context
         self._chain: _Owned | None = None
         self._accepted: list[int] = []
+        self._candidates = _Candidates(_ROOM)
+        self._adapts = "adaptive_p" in settings["samplers"]
         self.lookback = 0
 
         order = () if settings["mirostat"] else settings["samplers"]
@@ -84,23 +112,16 @@ class LlamaChain:
         else:
             self._assemble()
 
-    def draw(self, ids: NDArray[np.int32], logits: Logits) -> int | None:
+    def draw(self, ids: NDArray[np.integer], logits: Logits) -> int | None:
         """One of `ids`, or None if the settings overflowed and left no token that is allowed."""
-        candidates = np.zeros(len(ids), _CANDIDATE)
-        candidates["id"] = ids
-        candidates["logit"] = logits
-        data = ctypes.cast(candidates.ctypes.data, llama.llama_token_data_p)
-        array = llama.llama_token_data_array(data, len(ids), -1, False)
-        llama.llama_sampler_apply((self._chain or self._assemble()).handle, ctypes.byref(array))
-        if 0 <= array.selected < array.size and array.data[array.selected].logit > -np.inf:
-            return int(array.data[array.selected].id)
-        return None
+        candidates = self._candidates if len(ids) <= _ROOM else _Candidates(len(ids))
+        return candidates.draw((self._chain or self._assemble()).handle, ids, logits)
 
     def accept(self, token: int) -> None:
-        if self._chain:
-            llama.llama_sampler_accept(self._chain.handle, token)
-        else:
+        if not self._chain:
             self._accepted.append(token)
+        elif self.lookback or self._adapts:  # No other sampler reads the tokens.
+            llama.llama_sampler_accept(self._chain.handle, token)
 
     def _assemble(self) -> _Owned:
         options = llama.llama_sampler_chain_params(no_perf=True)

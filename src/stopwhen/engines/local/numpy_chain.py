@@ -46,7 +46,7 @@ class NumpyChain:
         self.lookback = 0 if self._penalties == [1, 0, 0] else min(window, context)
         self._recent: deque[int] = deque(maxlen=self.lookback)
 
-    def draw(self, ids: NDArray[np.int32], logits: Logits) -> int | None:
+    def draw(self, ids: NDArray[np.integer], logits: Logits) -> int | None:
         """One of `ids`, or None if the settings overflowed and left no token that is allowed."""
         allowed = logits > -np.inf
         ids, logits = ids[allowed], logits[allowed]
@@ -66,7 +66,7 @@ class NumpyChain:
     def accept(self, token: int) -> None:
         self._recent.append(token)
 
-    def _penalised(self, ids: NDArray[np.int32], logits: Logits) -> Logits:
+    def _penalised(self, ids: NDArray[np.integer], logits: Logits) -> Logits:
         repeat, frequency, presence = self._penalties
         counts = np.bincount(self._recent, minlength=ids.max() + 1)[ids]
         lowered = np.where(logits > 0, logits / repeat, logits * repeat)

@@ -102,8 +102,8 @@ class Sampler:
         """Choose a token, if any is left. `masked` says that a grammar has ruled some out."""
         if self._plainly_greedy:
             return _likeliest(logits)
-        if (ids := self._shortlist.of(logits)) is not None:
-            token = self._chain.draw(ids.astype(np.int32), logits[ids])
+        if shortlist := self._shortlist.of(logits):
+            token = self._chain.draw(*shortlist)
         elif _likeliest(logits) is None:
             return None
         else:

@@ -52,30 +52,31 @@ class Shortlist:
     def accept(self, token: int) -> None:
         self._recent.append(token)
 
-    def of(self, logits: Logits) -> NDArray[np.intp] | None:
-        """The ids on the list, in order, or None if the chain has to see every token."""
-        if self._min_p:
+    def of(self, logits: Logits) -> tuple[NDArray[np.intp], Logits] | None:
+        """The ids on the list, in order, and their logits. None if the chain needs them all."""
+        penalised = np.unique(self._recent) if self._recent else ()
+        if self._top_k:
+            floor = _floor(logits, self._top_k + len(penalised))
+        elif self._min_p:
             floor = logits.max() + math.log(self._min_p) - _MARGIN
-            return (logits >= floor).nonzero()[0] if np.isfinite(floor) else None
-        if not self._top_k:
+        else:
             return None
-        if not self._recent:
-            return _likeliest(logits, self._top_k)
-        penalised = np.unique(self._recent)
-        ids = _likeliest(logits, self._top_k + len(penalised))
-        return None if ids is None else np.union1d(ids, penalised)
+        if not math.isfinite(floor):
+            return None
+        (ids,) = (logits >= floor).nonzero()
+        if self._recent:
+            ids = np.union1d(ids, penalised)
+        listed = logits[ids]
+        # The order in which llama.cpp's `top_k` leaves equal logits depends on all the others.
+        return None if self._top_k and len(set(listed.tolist())) < len(ids) else (ids, listed)
 
 
-def _likeliest(logits: Logits, count: int) -> NDArray[np.intp] | None:
-    """The `count` likeliest tokens and a few more, or None if they tie or are hard to find."""
+def _floor(logits: Logits, count: int) -> np.float32:
+    """A logit that `count` tokens reach, and not many more; or -inf, if none is cheap to find."""
     columns = max(_COLUMNS, 4 * count)
     if (rows := len(logits) // columns) < 4:
-        return None
-    # So many columns reach the floor that at least `count` tokens do.
-    peaks = logits[: rows * columns].reshape(rows, columns).max(axis=0)
+        return np.float32(-np.inf)
+    peaks = np.maximum.reduce(logits[: rows * columns].reshape(rows, columns))
     peaks.partition(-count)
-    if not (floor := peaks[-count]) > -np.inf:
-        return None
-    ids = (logits >= floor).nonzero()[0]
-    # The order in which llama.cpp leaves equal logits depends on all the others.
-    return ids if len(set(logits[ids].tolist())) == len(ids) else None
+    floor: np.float32 = peaks[-count]
+    return floor
