@@ -72,8 +72,8 @@ async def exchange(url: str, data: bytes, patience: float) -> str:
         with contextlib.suppress(ConnectionError):
             while more := await reader.read(2**16):
                 tail = (tail + more)[-4096:]
-        if status != "429" and (limit := re.search(rb"\((MAX_\w+)\)|(context_len\w+)", tail)):
-            return limit[limit.lastindex].decode()
+        if status != "429" and (limit := re.search(rb"MAX_[A-Z_]+|context_len\w+", tail)):
+            return limit[0].decode()
         return "failed" if status == "200" and b'{"error":' in tail else status or CLOSED
 
     uploading = asyncio.create_task(upload())
@@ -156,7 +156,12 @@ def _header(seed: int) -> str:
 COSTLY = [
     # Masks, tokenizing and compiling.
     Costly("an ambiguous grammar", lambda _: text(**ENDLESS, grammar=AMBIGUOUS),
-           "200 MAX_MASK_ITEMS MAX_MASK_FUEL MAX_OPEN_ITEMS", patience=3),
+           "200 MAX_MASK_ITEMS MAX_MASK_FUEL MAX_OPEN_ITEMS MAX_MASK_SECONDS", patience=3),
+    Costly("9,000 forced, ambiguous characters", lambda _: text(
+        grammar='root ::= [ab] x "c"{9000} "."\nx ::= x x | "c"'),
+        "200 MAX_MASK_SECONDS MAX_MASK_ITEMS", patience=3),
+    Costly("a long start in an ambiguous grammar", lambda _: text(
+        grammar=AMBIGUOUS, start=prose(9_000)[:4_000], n=6), "MAX_FOLLOW_SECONDS", patience=5),
     Costly("32,000 control tokens, n=6", lambda _: text(prompt="<|im_end|>" * 32_000, n=6),
            TOO_LONG, patience=0.5),
     Costly("six 2,000-property schemas, which leave", lambda n: text(json_schema=schema(2_000, n)),
@@ -164,6 +169,10 @@ COSTLY = [
     Costly("four lists of 512 tools, which leave", lambda n: chat(tools=tools(n)),
            f"200 {TOO_LONG}", clients=4, distinct=True, patience=1),
     Costly("n=128 with DRY", lambda _: text(n=128, max_tokens=2, dry_multiplier=0.8)),
+    Costly("n=128 with 64 DRY breakers", lambda _: text(
+        n=128, max_tokens=2, dry_multiplier=0.8, dry_sequence_breakers=[*string.printable[:64]])),
+    Costly("n=128, 65,000 characters of logit_bias", lambda _: text(
+        n=128, max_tokens=2, logit_bias=[[prose(72_000)[:65_000], 0.01]])),
     # Products of limits.
     Costly("n=128, 3,000 tokens each", lambda _: text(**ENDLESS, n=128, stream=True)),
     Costly("128 prompts of 2,000 tokens", lambda _: text(
@@ -190,6 +199,10 @@ COSTLY = [
     Costly("/tokenize, 8 MB", lambda _: post("/tokenize", {"content": prose(7 * MB)}),
            "MAX_TOKENIZED_TEXT"),
     Costly("/tokenize, 1 MB", lambda _: post("/tokenize", {"content": prose(MB)}), patience=5),
+    Costly("/tokenize, 100,000 control tokens", lambda _: post(
+        "/tokenize", {"content": "<|im_end|>" * 100_000}), patience=5),
+    Costly("/tokenize, one word of 250,000 letters", lambda _: post(
+        "/tokenize", {"content": "a" * 250_000}), patience=5),
     Costly("/apply-template, 7 MB", lambda _: chat(route="/apply-template", messages=turns(4_095))),
     # The other APIs.
     Costly("/v1/responses, 96,000 parts", lambda _: post(

@@ -5,7 +5,6 @@ A thread cannot be interrupted, so code whose cost a client controls calls `chec
 
 from __future__ import annotations
 
-import asyncio
 import contextvars
 import threading
 import time
@@ -27,6 +26,8 @@ async def in_thread(
     work: Callable[..., Result], *arguments: Any, pool: Executor | None = None
 ) -> Result:
     """Like `asyncio.to_thread`, but cancelling it also ends the work, at its next checkpoint."""
+    import asyncio  # Rules import this module, and those who only watch a stream never need it.
+
     job = _Job[Result]()
     run = contextvars.copy_context().run
     try:

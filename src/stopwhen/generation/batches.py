@@ -19,6 +19,7 @@ from stopwhen.generation.replies import Choice, Reply, Usage
 from stopwhen.generation.throttle import Throttle
 from stopwhen.params import Params
 from stopwhen.params.vote import choices_at_once
+from stopwhen.threads import in_thread
 
 RowParams: TypeAlias = Sequence[Params | Mapping[str, Any] | None]
 
@@ -49,7 +50,7 @@ class Batch:
         """Answer a row that brings `overrides`. A failure is the reply's `error`."""
         try:
             planner = await self._planner_under(overrides) if overrides else self._planner
-            plan = await asyncio.to_thread(planner.plan, prompt)
+            plan = await in_thread(planner.plan, prompt)
             # Throttling each request spares the choices that were accepted. But the wait would
             # count against `max_time`, so a row that is timed is throttled as a whole.
             if "max_time" in plan.params:
@@ -67,7 +68,7 @@ class Batch:
 
         # In turn, so that a row finds in the caches what the row before it compiled.
         async with self._compiling:
-            return await asyncio.to_thread(make)
+            return await in_thread(make)
 
 
 @asynccontextmanager

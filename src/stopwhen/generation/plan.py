@@ -16,6 +16,7 @@ from stopwhen.formats import THINK, Frame, Place, Thinking, place_after
 from stopwhen.formats.thinking import NO_FRAME
 from stopwhen.generation.chat import Calls, ChatRenderer
 from stopwhen.generation.messages import Message, check_messages, split_prefill
+from stopwhen.generation.opening import Opening
 from stopwhen.generation.screen import Screen
 from stopwhen.generation.shape import constraints_of
 from stopwhen.generation.support import lacking, needs_engine_echo, refuse_unsupported
@@ -27,6 +28,7 @@ from stopwhen.rules import Rule, any_of
 from stopwhen.rules.loop import Loop
 from stopwhen.rules.options import Resolved, leaves
 from stopwhen.rules.require import Require
+from stopwhen.rules.watching.pacer import Pacer
 
 
 @dataclass(frozen=True)
@@ -43,6 +45,7 @@ class Plan:
         always: The operator's rule.
         cap: The operator's limit on tokens, which holds even if a server ignores `max_tokens`.
         owner: The same for all the prompts of one request.
+        pacer: What their rules have taken, together, of this turn of the event loop.
     """
 
     prompt: Prompt
@@ -59,6 +62,11 @@ class Plan:
     always: Rule | None = None
     cap: int | None = None
     owner: Hashable = field(default_factory=object, compare=False)
+    pacer: Pacer = field(default_factory=Pacer, compare=False)
+
+    @cached_property
+    def opening(self) -> Opening:
+        return Opening(self)
 
     @cached_property
     def alternatives(self) -> int | None:
@@ -164,7 +172,9 @@ class Planner:
 
     def plan(self, given: object) -> Plan:
         """Plan the next message of a conversation, or the continuation of a text or of ids."""
-        return self._plan_chat(given) if self._chat else self._plan_completion(given)
+        plan = self._plan_chat(given) if self._chat else self._plan_completion(given)
+        _ = plan.opening, plan.acts  # Their cost grows with the rules and the start.
+        return plan
 
     def _plan_completion(self, prompt: object) -> Plan:
         params = self._shared.params
