@@ -191,6 +191,9 @@ class Engine(ABC):
         fault = f"{self.name} does not serve this route; it is relayed only to a remote server"
         raise RequestError(fault, status=404)
 
+    async def warm_up(self) -> None:  # noqa: B027
+        """Do now what the first request to need it would otherwise hold all the others up for."""
+
     async def status(self) -> Status:
         return Status()
 

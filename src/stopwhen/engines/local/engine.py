@@ -95,6 +95,9 @@ class LocalEngine(Engine):
         self._model.prompts.check_ids(tokens, "tokens")
         return b"".join(self._model.tokenizer.pieces[token] for token in tokens)
 
+    async def warm_up(self) -> None:
+        await self._in_thread(self._model.compiler.warm_up)
+
     async def status(self) -> Status:
         return self.scheduler.status()
 

@@ -28,7 +28,7 @@ class _Candidates:
     def __init__(self, room: int) -> None:
         self._rows = np.zeros(room, _CANDIDATE)
         self._ids, self._logits = self._rows["id"], self._rows["logit"]
-        self._first = ctypes.cast(self._rows.ctypes.data, llama.llama_token_data_p)
+        self._first: Any = ctypes.cast(self._rows.ctypes.data, llama.llama_token_data_p)
         self._array = llama.llama_token_data_array()
         self._pointer = ctypes.pointer(self._array)
 
