@@ -48,17 +48,18 @@ async def speed() -> bool:
             print("|---|---|---|---|---|")
             _, alone = await _row(load, gateway, streams=1, pace=100, seconds=3)
             _, busy = await _row(load, gateway, streams=STREAMS, pace=10, seconds=5)
-            await _row(load, gateway, streams=STREAMS, pace=20, seconds=5)  # where it saturates
-            rates, sizes = [], []
+            await _row(load, gateway, streams=STREAMS, pace=20, seconds=5)
+            rounds, sizes = [], []
             for _ in range(ROUNDS):
-                rates.append((await _row(load, gateway, streams=STREAMS, pace=42, seconds=8))[0])
+                rounds.append(await _row(load, gateway, streams=STREAMS, pace=42, seconds=8))
                 sizes.append(gateway.megabytes())
     print(
         f"\nMB of memory after each of the last rounds: {', '.join(f'{mb:.0f}' for mb in sizes)}\n"
     )
+    rate, added = map(statistics.median, zip(*rounds, strict=True))
     return (
-        max(alone, busy) < MOST_ADDED_MS
-        and statistics.median(rates) >= LEAST_CHUNKS_A_SECOND
+        max(alone, busy, added) < MOST_ADDED_MS
+        and rate >= LEAST_CHUNKS_A_SECOND
         and sizes[-1] <= sizes[0] * MOST_GROWTH
     )
 

@@ -11,16 +11,33 @@ import pytest
 
 import stopwhen as sw
 from stopwhen.generation import chunk_queue
-from tests.engines.remote.upstream import DONE, HANG, says, text
+from tests.engines.remote.upstream import DONE, HANG, delta, says, text, usage
 
 TIMEOUT = 1.0
 
 
-def test_comments_do_not_put_it_off(upstream, connect):
-    upstream.script = [[b": ping\n\n", 0.05] * 1000]
+@pytest.mark.parametrize("before", [[], [text("a")]])
+@pytest.mark.parametrize(
+    "filler",
+    [
+        b": ping\n\n",
+        {"choices": []},
+        {"choices": [], "usage": usage(3, 1)},
+        delta(),
+        delta(role="assistant", content=""),
+    ],
+)
+def test_what_adds_nothing_does_not_put_it_off(upstream, connect, before, filler):
+    upstream.script = [[*before, *[filler, 0.05] * 1000]]
     with pytest.raises(sw.EngineError, match="engine_timeout") as failure:
         connect(engine_timeout=0.3).chat("Hi")
     assert failure.value.status == 504
+
+
+def test_deltas_that_are_only_passed_on_are_not_silence(upstream, connect):
+    hidden = [delta(reasoning_details=[{"data": "x"}]), TIMEOUT / 10] * 12
+    upstream.script = [[*hidden, *says("ok")]]
+    assert connect(engine_timeout=TIMEOUT).chat("Hi").text == "ok"
 
 
 def test_rows_wait_their_turn_on_a_server_that_runs_one_at_a_time(upstream, connect):

@@ -266,6 +266,17 @@ def test_a_loop_is_stopped(text):
     assert stopped_by.match == released[stopped_by.start :]
 
 
+@pytest.mark.parametrize("sensitivity", ["normal", "high"])
+@pytest.mark.parametrize("text", LOOPS.values(), ids=LOOPS)
+def test_letting_blocks_gather_delays_no_verdict(text, sensitivity):
+    gathering, prompt = (loop(sensitivity=sensitivity).matcher("", each) for each in (False, True))
+    for character in prose(300) + text:
+        assert gathering.feed(character) == (match := prompt.feed(character))
+        if match:
+            break
+    assert match
+
+
 @pytest.mark.parametrize("text", HEALTHY.values(), ids=HEALTHY)
 def test_healthy_text_passes_whole(text):
     assert watch(OPENING + text, size=64, keep=False) == (OPENING + text, None)
