@@ -271,7 +271,8 @@ def test_a_loop_is_stopped(text):
 def test_letting_blocks_gather_delays_no_verdict(text, sensitivity):
     gathering, prompt = (loop(sensitivity=sensitivity).matcher("", each) for each in (False, True))
     for character in prose(300) + text:
-        assert gathering.feed(character) == (match := prompt.feed(character))
+        match = prompt.feed(character)
+        assert gathering.feed(character) == match
         if match:
             break
     assert match

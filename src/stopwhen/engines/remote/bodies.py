@@ -41,7 +41,7 @@ def sendable(body: Encoded) -> bytes | AsyncIterator[memoryview]:
 
 
 def _in_parts(body: Mapping[str, Any], memo: Memo) -> Encoded:
-    parts = []
+    parts: list[bytes] = []
     for name, value in body.items():
         parts += [b"%b%b: " % (b", " if parts else b"{", encoded(name)), _shared(name, value, memo)]
     return [*parts, b"}"]
@@ -68,8 +68,8 @@ def _is_small(value: Any) -> bool:
 
 
 async def _gradually(body: Encoded) -> AsyncIterator[memoryview]:
-    for part in map(memoryview, body):
+    for part in body:
         for start in range(0, len(part), _WRITE_BYTES):
             if start:
                 await asyncio.sleep(0)
-            yield part[start : start + _WRITE_BYTES]
+            yield memoryview(part)[start : start + _WRITE_BYTES]
