@@ -267,7 +267,8 @@ async def soak(server: Server, mix: Mix, rounds: int) -> list[str]:
             await crowd.check_empty()
             if mix.slots:
                 await crowd.check_slots()
-            await asyncio.sleep(1.5 if mix.slots else POOL_SECONDS)
+            is_compared = number in (1, rounds - 1)
+            await asyncio.sleep(POOL_SECONDS if is_compared and not mix.slots else 1.5)
             sizes.append(process.memory_info().rss / 1e6)
             files.append(process.num_fds())
         faults = crowd.faults + re.findall(r'(?m)^.*status="50[03].*', await crowd.metrics())
