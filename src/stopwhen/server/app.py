@@ -43,6 +43,7 @@ def create_app(engine: Engine, settings: Settings) -> FastAPI:
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
         threads = ThreadPoolExecutor(limits.MAX_SMALL_THREADS, "stopwhen-small")
         asyncio.get_running_loop().set_default_executor(threads)
+        await engine.warm_up()
         yield
         for pool in (service.large_threads, service.dense_threads):
             pool.shutdown(wait=False, cancel_futures=True)
