@@ -45,13 +45,13 @@ def test_the_readme_stops_goes_back_inserts_and_votes(start):
     assert names["days"].stopped_by.rule == "function"
     assert done_by(names["story"]) == {("ban", "retry")} and "a time" not in names["story"].text
     inserted = names["total"].actions[0]
-    assert names["total"].text[inserted.start : inserted.end] == " 843"
+    assert names["total"].text[inserted.start : inserted.end] == " 176472"
     assert len(names["poll"].choices) < 16
 
 
 def test_the_python_page(start):
     names = start(example("python.md", "sw.LLM()"))
-    example("python.md", "stream=True, stop").run(**names)
+    example("python.md", "for chunk in llm").run(**names)
     names = example("python.md", "reply.error").run(**names)
     example("python.md", "row_params").run(**names)
     example("python.md", "AsyncLLM").run(**names)
