@@ -21,7 +21,6 @@ NOT_RUN = {
     ("evaluations.md", "votes.extraction"): "it is a benchmark",
     ("install.md", "--extra-index-url"): "it needs the package makers' own index",
     ("install.md", "lean.cmake"): "it compiles llama.cpp, as the Makefile does",
-    ("transformers.md", "pip install"): "tests/install makes such installs",
     ("triton.md", "--no-deps"): "tests/install makes such an install",
     ("vllm.md", "--no-deps"): "tests/environments/vllm.sh makes such an install",
     ("vllm.md", "--headless"): "it needs two machines; test_data_parallel.py uses one",
