@@ -6,12 +6,14 @@ import asyncio
 import logging
 from collections.abc import AsyncGenerator, AsyncIterator, Sequence
 from contextlib import aclosing, asynccontextmanager
+from functools import partial
 from pathlib import Path
 
 import grpc
 from tritonclient.grpc import service_pb2
 
 from stopwhen.engines.limits import MAX_ASSUMED_CONTEXT
+from stopwhen.engines.memo import Memo
 from stopwhen.engines.options import EngineOptions, check_options, template_source
 from stopwhen.engines.protocol import Engine, Request, Status, Step
 from stopwhen.engines.template import CHATML, ChatTemplate
@@ -22,6 +24,7 @@ from stopwhen.engines.triton.steps import text_steps, token_steps
 from stopwhen.engines.triton.stream import InferStream
 from stopwhen.engines.triton.tokenizer import HubTokenizer
 from stopwhen.errors import EngineError, ModelError, RequestError
+from stopwhen.threads import in_thread
 
 logger = logging.getLogger("stopwhen")
 
@@ -72,7 +75,8 @@ class TritonEngine(Engine):
         if (name := request.params.get("model")) and name not in (self.model, target.model.name):
             fault = f"this engine serves {self.model} alone; name that, or leave the model out"
             raise RequestError(fault, param="model", code="model_not_found", status=404)
-        sent = await asyncio.to_thread(self._builder.build, request)
+        async with (request.memo or Memo()).turn:
+            sent = await in_thread(self._builder.build, request)
         if not sent.budget:
             async with aclosing(_nothing(sent)) as steps:
                 yield steps
@@ -95,20 +99,20 @@ class TritonEngine(Engine):
             await asyncio.wait([self._end(stream)], timeout=1)
 
     async def count_prompt(self, request: Request) -> int:
-        return (await asyncio.to_thread(self._builder.build, request)).prompt_info.tokens
+        return (await in_thread(self._builder.build, request)).prompt_info.tokens
 
     async def tokenize(
         self, text: str, *, add_special: bool = False, parse_special: bool = True
     ) -> list[int]:
         if not (self._tokenizer and (prompts := self._builder.prompts)):
             raise RequestError(NEEDS_TOKENIZER)
-        tokens = await asyncio.to_thread(self._tokenizer.encode, text, parse_special=parse_special)
+        tokens = await in_thread(partial(self._tokenizer.encode, text, parse_special=parse_special))
         return prompts.with_beginning(tokens) if add_special else tokens
 
     async def spell(self, text: str) -> list[tuple[int, bytes]]:
         if not (self._tokenizer and self._target.model.takes_tokens):
             return []
-        ids = await asyncio.to_thread(self._tokenizer.encode_fragment, text.encode())
+        ids = await in_thread(self._tokenizer.encode_fragment, text.encode())
         return [(token, self._tokenizer.pieces[token]) for token in ids]
 
     async def detokenize(self, tokens: Sequence[int]) -> bytes:
