@@ -17,14 +17,13 @@ from stopwhen.formats import Piece
 from stopwhen.generation.commands import Constrain, Event, Insert, Stop
 from stopwhen.generation.editor import Editor
 from stopwhen.generation.limits import MAX_BUDGET_OVERRUN
-from stopwhen.generation.opening import TEXTS, Opening
+from stopwhen.generation.opening import TEXTS
 from stopwhen.generation.output import ChunkBuilder
 from stopwhen.generation.plan import Plan
 from stopwhen.generation.replies import Chunk, ThinkingClosed
 from stopwhen.grammar import Chain, OneOf, accepts
 from stopwhen.rules import StoppedBy
 from stopwhen.rules.loop import Loop
-from stopwhen.rules.watching.pacer import Pacer
 from stopwhen.rules.watching.queries import Query
 from stopwhen.rules.watching.reader import Reader
 from stopwhen.transcript import Transcript
@@ -63,7 +62,7 @@ class ChoiceMachine:
     """
 
     def __init__(self, plan: Plan, index: int) -> None:
-        opening = Opening(plan)
+        opening = plan.opening
         self.phase = _PHASES[plan.place if opening.is_markup else opening.part]
         self.transcript = Transcript(keeps_boundaries=plan.backtracks)
         self.generated = self.thought = 0
@@ -90,7 +89,7 @@ class ChoiceMachine:
             returned_start=plan.returns_start,
             offset=opening.length,
             can_act=partial(ChoiceMachine._can_act, proxy(self)),  # A cycle would keep it longer.
-            pacer=Pacer(),
+            pacer=plan.pacer,
         )
         self._reader.unsent.update(opening.returned)
         scored = plan.alternatives is not None

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import asyncio
 import contextlib
 import re
 import string
@@ -16,6 +15,7 @@ from stopwhen.engines.detour import Detour
 from stopwhen.engines.protocol import Engine, Request, Step
 from stopwhen.errors import RequestError
 from stopwhen.grammar import begins
+from stopwhen.threads import in_thread
 from stopwhen.transcript import Logprob
 
 #: The alternatives to ask for. It is as many as vLLM and OpenAI give by default.
@@ -128,7 +128,7 @@ class Resampler:
         grammar, before = request.grammar, request.prefix[request.grammar_from :]
         before += self._written.decode()
         fitting = (each for each in better if begins(grammar, before + each.token))
-        return await asyncio.to_thread(next, fitting, None)
+        return await in_thread(next, fitting, None)
 
     def _alternatives(self, token: Logprob) -> Iterator[Logprob]:
         request = self._asked

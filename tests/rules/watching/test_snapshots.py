@@ -135,7 +135,7 @@ def test_a_long_reply_keeps_few_snapshots_and_has_one_near_any_place():
         run(reader.read([Piece("answer", "word ")]))
     ages = [reader._read - each.read for each in reader._snapshots]
     assert len(ages) < 25
-    assert all(older <= 2 * newer + 300 for older, newer in pairwise(ages))
+    assert all(older <= 2 * newer + 600 for older, newer in pairwise(ages))
 
 
 def test_a_rule_rests_once_a_reply_has_had_all_the_inserted_text_that_it_may(monkeypatch):

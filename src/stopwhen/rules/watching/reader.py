@@ -26,7 +26,7 @@ from stopwhen.rules.watching.trackers import CheckTracker, Hit, Question, Task, 
 from stopwhen.rules.watching.tree import AnyTracker, Compiled, compile_rule
 
 #: Characters and pieces between two snapshots.
-_SNAPSHOT_INTERVAL = 128
+_SNAPSHOT_INTERVAL = 256
 
 #: The part that each kind of piece belongs to, or leads into.
 _PARTS: dict[Kind, Part] = {

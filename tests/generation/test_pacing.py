@@ -1,0 +1,57 @@
+"""What one request's rules may take of the event loop, and what its choices share."""
+
+import asyncio
+import threading
+
+import stopwhen as sw
+from stopwhen.generation import opening
+from stopwhen.rules.ban import _BanMatcher
+from stopwhen.rules.watching import reader
+from stopwhen.rules.watching.buffer import STRIDE
+from tests.scripted import ScriptedEngine
+
+
+def most_read_in_a_turn(monkeypatch, script, **params):
+    """The characters that a ban reads between two turns of another task, at most and in all."""
+    monkeypatch.setattr(reader, "SLICE", 0)  # So that any work at all uses it up.
+    turns, feed = [0], _BanMatcher.feed
+
+    def counted(matcher, text):
+        turns[-1] += len(text)
+        return feed(matcher, text)
+
+    async def main():
+        llm = sw.AsyncLLM(engine=ScriptedEngine(*script))
+        reply = asyncio.create_task(llm.chat("Hi", **params))
+        while not reply.done():
+            turns.append(0)
+            await asyncio.sleep(0)
+        await reply
+
+    monkeypatch.setattr(_BanMatcher, "feed", counted)
+    asyncio.run(main())
+    return max(turns), sum(turns)
+
+
+def test_a_long_insert_is_read_a_stride_at_a_time(monkeypatch):
+    rule = sw.ban("x") | sw.end(insert="a" * 65_536)
+    assert most_read_in_a_turn(monkeypatch, [[]], stop_when=rule) == (STRIDE, 65_536)
+
+
+def test_the_choices_of_a_request_take_turns_over_a_long_start(monkeypatch):
+    params = {"stop_when": sw.ban("x"), "start": "a" * 2_000, "n": 8}
+    assert most_read_in_a_turn(monkeypatch, ["b"], **params) == (STRIDE, 8 * 2_001)
+
+
+def test_a_rule_is_compiled_and_a_start_split_once_and_off_the_loop(monkeypatch):
+    threads, compile_rule = [], opening.compile_rule
+
+    def noted(*rules):
+        threads.append(threading.current_thread())
+        return compile_rule(*rules)
+
+    monkeypatch.setattr(opening, "compile_rule", noted)
+    llm = sw.AsyncLLM(engine=ScriptedEngine("bc."))
+    reply = asyncio.run(llm.chat("Hi", start="a", stop=".", n=4))
+    assert [choice.text for choice in reply.choices] == ["abc"] * 4
+    assert len(threads) == 1 and threads[0] is not threading.current_thread()
