@@ -71,7 +71,8 @@ def slow_clock(monkeypatch):
     monkeypatch.setattr(meter, "time", SimpleNamespace(thread_time=lambda: next(ticks) / 10))
 
 
-def test_a_reply_whose_masks_stay_slow_is_refused(slow_clock):
+def test_a_reply_whose_masks_stay_slow_is_refused(slow_clock, monkeypatch):
+    monkeypatch.setattr("stopwhen.grammar.constraint.MAX_FOLLOW_SECONDS_PER_TOKEN", 1)
     constraint = Toy().compiler.constrain(Gbnf("root ::= [a-z]+"))
     with pytest.raises(RequestError, match="MAX_MASK_SECONDS") as refusal:
         generate(constraint, BYTES, lambda _: np.zeros(len(BYTES.pieces), np.float32), limit=250)
@@ -83,12 +84,16 @@ def test_following_a_text_is_bounded(slow_clock):
         Toy().compiler.constrain(AMBIGUOUS, start=b"a" * 50)
     with pytest.raises(RequestError, match="MAX_FOLLOW_SECONDS"):
         grammar.accepts(AMBIGUOUS, "a" * 50)
+    with pytest.raises(RequestError, match="MAX_FOLLOW_SECONDS"):
+        follows(Toy().compiler.constrain(AMBIGUOUS), b"a" * 50)
     assert unfinished_shape("a" * 50, {"grammar": AMBIGUOUS.text}) is None
 
 
 def test_retries_do_not_follow_the_whole_reply_again(monkeypatch):
     compiler, steps, accept = Toy().compiler, [], Parser.accept
-    monkeypatch.setattr(Parser, "accept", lambda *given: steps.append(1) or accept(*given))
+    monkeypatch.setattr(
+        Parser, "accept", lambda *given, **more: steps.append(1) or accept(*given, **more)
+    )
     nested = Gbnf('root ::= "(" root* ")" | "é"')
     for depth in range(50, 2_001, 50):
         constraint = compiler.constrain(nested, start="(é".encode() * depth)
@@ -99,9 +104,10 @@ def test_retries_do_not_follow_the_whole_reply_again(monkeypatch):
         compiler.constrain(nested, start="(é".encode() * 2_000 + b"x")
 
 
-def test_a_start_that_would_take_days_is_refused():
+def test_a_start_that_would_take_days_is_refused(monkeypatch):
+    monkeypatch.setattr("stopwhen.grammar.following.MAX_FOLLOW_SECONDS_PER_BYTE", 0)  # Sooner.
     with pytest.raises(RequestError, match="MAX_FOLLOW_SECONDS"):
-        BYTES.compiler.constrain(AMBIGUOUS, start=b"a" * 4_000)
+        BYTES.compiler.constrain(AMBIGUOUS, start=b"a" * 40_000)
 
 
 @pytest.mark.parametrize(
@@ -119,13 +125,13 @@ def test_much_forced_text_is_not_parsed_at_once_where_it_may_be_ambiguous(text, 
 
 
 def test_one_mask_serves_for_the_forced_tokens_and_for_sampling(monkeypatch):
-    constraint, masks = BYTES.compiler.constrain(Gbnf("root ::= [a-c]{9}")), []
+    constraint, masks = BYTES.compiler.constrain(Gbnf("root ::= [x-z]{9}")), []
     monkeypatch.setattr(
         native, "mask", lambda each, mask=native.mask: masks.append(1) or mask(each)
     )
     for _ in range(3):
-        assert (constraint.forced(), allowed(constraint, BYTES)) == ([], set(b"abc"))
-        constraint.accept(ord("a"))
+        assert (constraint.forced(), allowed(constraint, BYTES)) == ([], set(b"xyz"))
+        constraint.accept(ord("x"))
     assert len(masks) == 3
 
 

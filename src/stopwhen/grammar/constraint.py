@@ -8,10 +8,17 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stopwhen.errors import RequestError
-from stopwhen.grammar.limits import MAX_DIGITS, MAX_MASK_SECONDS_PER_TOKEN
+from stopwhen.grammar.limits import (
+    MAX_DIGITS,
+    MAX_FOLLOW_SECONDS_PER_TOKEN,
+    MAX_MASK_SECONDS_PER_TOKEN,
+)
 from stopwhen.grammar.meter import Meter
 from stopwhen.grammar.parser import Parser
 from stopwhen.grammar.vocabulary import Tokens
+
+#: Seconds for a token, past which it is not worth trying others out with the GIL held.
+_QUICK = 0.0005
 
 
 class Constraint:
@@ -19,8 +26,8 @@ class Constraint:
 
     Any method may raise a `RequestError`, if the grammar passes a limit in mid-reply.
 
-    llguidance releases the GIL only for a mask. But that does the hard part of finding forced text,
-    and far outweighs accepting a token. So the mask comes first, and is kept until it is used.
+    llguidance releases the GIL only for a mask. That also does the hard part of finding forced
+    text, so it comes first, and is kept. Accepting a token has to be quick, and is metered tightly.
     """
 
     def __init__(
@@ -45,13 +52,15 @@ class Constraint:
         self._has_json = has_json
         self._digits = 0
         self._mask: NDArray[np.bool_] | None = None
-        self._meter = Meter("MAX_MASK_SECONDS", parser.param if parser else "")
+        param = parser.param if parser else ""
+        self._masking = Meter("MAX_MASK_SECONDS", param)
+        self._following = Meter("MAX_FOLLOW_SECONDS", param)
 
     def copy(self) -> Constraint:
         """One at the same place, which moves on by itself."""
         twin = copy.copy(self)
         twin._parser = self._parser and self._parser.copy(self._parser.param)
-        twin._meter = copy.copy(self._meter)
+        twin._masking, twin._following = copy.copy(self._masking), copy.copy(self._following)
         return twin
 
     @property
@@ -92,11 +101,15 @@ class Constraint:
             return
         if self._replay:
             self._replay = self._replay[1:]
-        elif self._parser and not self._parser.accept(token):
-            raise RequestError(
-                "the other parameters left no token that the grammar allows",
-                param=self._parser.param,
-            )
+        elif self._parser:
+            self._following.start()
+            is_known = self._mask is not None and token < len(self._mask) and self._mask[token]
+            if not self._parser.accept(token, is_allowed=bool(is_known)):
+                raise RequestError(
+                    "the other parameters left no token that the grammar allows",
+                    param=self._parser.param,
+                )
+            self._following.charge(MAX_FOLLOW_SECONDS_PER_TOKEN)
         piece, self._mask = self._tokens.pieces[token], None
         self._owed = self._owed[len(piece) :]
         if self._has_json:
@@ -107,22 +120,28 @@ class Constraint:
         """The tokens that must come next, so that they can be fed in one batch. Accept each."""
         if self._replay:
             return list(self._replay)
-        if self._parser and np.count_nonzero(self._mask_of(self._parser)) == 1:
-            return self._parser.forced()
-        return []
+        if not self._parser or self._is_plainly_open(self._parser):
+            return []
+        return self._parser.forced() if np.count_nonzero(self._mask_of(self._parser)) == 1 else []
 
     def forced_text(self) -> bytes:
         """The text that must come next. It goes past `forced`, where its spelling is open."""
-        if not self._parser or self._owed:
+        if not self._parser or self._owed or self._is_plainly_open(self._parser):
             return b""
         self._mask_of(self._parser)
         return self._parser.forced_text()
 
+    def _is_plainly_open(self, parser: Parser) -> bool:
+        """Whether two letters, or two digits, may come next. That takes no mask to find out."""
+        if self._mask is not None or self._following.last > _QUICK:
+            return False
+        return any(all(map(parser.allows, pair)) for pair in self._tokens.rival_ids)
+
     def _mask_of(self, parser: Parser) -> NDArray[np.bool_]:
         if self._mask is None:
-            self._meter.start()
+            self._masking.start()
             self._mask = parser.allowed()
-            self._meter.charge(MAX_MASK_SECONDS_PER_TOKEN)
+            self._masking.charge(MAX_MASK_SECONDS_PER_TOKEN)
         return self._mask
 
     def _allowed(self) -> NDArray[np.bool_]:

@@ -13,9 +13,6 @@ from stopwhen.threads import checkpoint
 #: Bytes before the end of a text at which its place is kept, as a retry may go back that far.
 _MARGIN = 256
 
-#: The seconds that count of any one step, which may have tokenized the text or collected garbage.
-_ONE_PAUSE = 0.05
-
 
 class _Place(NamedTuple):
     origin: Parser
@@ -44,6 +41,6 @@ class Follower:
             if keeps and reached >= len(text) - _MARGIN:
                 self._places.append(_Place(origin, text[:reached], parser.copy(meter.param)))
                 keeps = False
-            meter.charge(size * MAX_FOLLOW_SECONDS_PER_BYTE, _ONE_PAUSE)
+            meter.charge(size * MAX_FOLLOW_SECONDS_PER_BYTE)
             checkpoint()
         return parser, reached

@@ -103,11 +103,14 @@ MAX_MASK_SECONDS = 10
 #: Seconds that each mask gives back to `MAX_MASK_SECONDS`. An ordinary one takes under 0.001.
 MAX_MASK_SECONDS_PER_TOKEN = 0.05
 
-#: Seconds of processor time to follow a text, such as a forced start, through a grammar.
+#: Seconds of processor time to follow a forced start, or a reply, through a grammar.
 MAX_FOLLOW_SECONDS = 0.5
 
-#: Seconds that each byte of the text gives back to `MAX_FOLLOW_SECONDS`.
-MAX_FOLLOW_SECONDS_PER_BYTE = 0.0002
+#: Seconds that each byte of a forced start gives back to `MAX_FOLLOW_SECONDS`.
+MAX_FOLLOW_SECONDS_PER_BYTE = 0.01
+
+#: Seconds that each token of a reply gives back to `MAX_FOLLOW_SECONDS`, as it is written.
+MAX_FOLLOW_SECONDS_PER_TOKEN = 0.025
 
 #: Characters in the shortest text of a GBNF grammar or a pattern, up to which its forced text is
 #: always fed in one pass. Past it, one that is not matched whole takes a pass for each token.

@@ -81,9 +81,12 @@ class Parser:
     def allows(self, token: int) -> bool:
         return bool(self._moves(token))
 
-    def accept(self, token: int) -> bool:
-        """Move past a token, or stay and return False."""
-        moves = self._moves(token)
+    def accept(self, token: int, *, is_allowed: bool = False) -> bool:
+        """Move past a token, or stay and return False. One that `is_allowed` is not tried first."""
+        if is_allowed and not self.minds_spelling and self._tokens.is_text(token):
+            moves = [(self._readings[0], token)]
+        else:
+            moves = self._moves(token)
         if len(moves) > MAX_READINGS:
             raise RequestError(
                 "the grammar's token terminals and text match the reply in more ways than "

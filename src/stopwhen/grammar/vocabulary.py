@@ -67,6 +67,14 @@ class Tokens:
         return np.flatnonzero([piece[:1].isalpha() for piece in self.pieces])
 
     @cached_property
+    def rival_ids(self) -> list[tuple[int, int]]:
+        """Two short tokens that begin with different letters, and two with different digits."""
+        pairs = (
+            (self.starting_with(a), self.starting_with(b)) for a, b in ((b"a", b"b"), (b"1", b"2"))
+        )
+        return [(int(one[0]), int(other[0])) for one, other in pairs if len(one) and len(other)]
+
+    @cached_property
     def never_after_number_ids(self) -> Ids:
         """The ordinary tokens that begin with a quote, or with a letter that is no exponent's."""
         firsts = set(('"' + string.ascii_letters).encode()) - set(b"eE")
