@@ -52,7 +52,8 @@ class Connections:
             (self._uploading if phase is Phase.BODY else self._silent)[connection] = None
         # From the larger group, so that a flood of one kind does not drive out the other.
         while len(self._open) > self._capacity and (self._silent or self._uploading):
-            oldest = next(iter(max(self._silent, self._uploading, key=len)))
+            group = max(self._silent, self._uploading, key=len)
+            oldest = next(iter(group))
             oldest.dismiss(busy(f"all {self._capacity} connections are in use (MAX_CONNECTIONS)"))
 
     def note_unread(self, connection: Connection) -> None:
