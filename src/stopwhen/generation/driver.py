@@ -65,22 +65,25 @@ class Driver:
     async def run(self, arrived: float) -> None:
         """Send every chunk of the choice. `arrived` is the moment that `max_time` counts from."""
         try:
-            await self._run(arrived)
+            if (seconds := self._plan.params.get("max_time")) is None:
+                await self._generate()
+            else:
+                await self._generate_until(arrived + seconds)
+            await self._send_last()
         except StopwhenError as error:
             if self._screen:  # A server's message, or a function's, may quote the reply.
                 error.message = await asyncio.to_thread(self._screen.cut, error.message)
             raise
 
-    async def _run(self, arrived: float) -> None:
-        if (seconds := self._plan.params.get("max_time")) is None:
-            await self._generate()
-        else:
-            with contextlib.suppress(asyncio.TimeoutError):
-                await asyncio.wait_for(self._generate(), arrived + seconds - time.monotonic())
-            with contextlib.suppress(asyncio.TimeoutError):
-                await asyncio.wait_for(self._carry_out(self.machine.cut_short()), _GRACE)
-            if self._prompt_info is None:
-                self._prompt_info = PromptInfo(await self._engine.count_prompt(self._request()))
+    async def _generate_until(self, deadline: float) -> None:
+        with contextlib.suppress(asyncio.TimeoutError):
+            await asyncio.wait_for(self._generate(), deadline - time.monotonic())
+        with contextlib.suppress(asyncio.TimeoutError):
+            await asyncio.wait_for(self._carry_out(self.machine.cut_short()), _GRACE)
+        if self._prompt_info is None:
+            self._prompt_info = PromptInfo(await self._engine.count_prompt(self._request()))
+
+    async def _send_last(self) -> None:
         shift, chunk = await self._echo(), self.machine.last_chunk()
         if (match := chunk.stopped_by) and shift:
             chunk.stopped_by = replace(match, start=match.start + shift, end=match.end + shift)

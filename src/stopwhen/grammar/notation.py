@@ -126,9 +126,7 @@ class Notation(layout.Skeleton):
         return literal(json.dumps(key, ensure_ascii=False))
 
     def _member(self, key: Node, unless: Node | None, schema: Any) -> Node:
-        return Series(
-            [Lexeme(wanted=[key], unwanted=unless), self._colon, self.value(schema)]
-        )
+        return Series([Lexeme(wanted=[key], unwanted=unless), self._colon, self.value(schema)])
 
     def _bracketed(self, brackets: str, inside: Node, *, may_be_empty: bool) -> Node:
         filled = Series([self._gap, inside, self._gap])

@@ -14,9 +14,12 @@ from stopwhen.engines.remote.filters import StepFilter
 from stopwhen.engines.remote.leftovers import LARGEST, Leftovers
 from stopwhen.engines.remote.logprobs import read_logprobs
 from stopwhen.engines.remote.server import Server
+from stopwhen.engines.remote.stencil import Stencil
 from stopwhen.errors import StopwhenError
 
 _NOTHING = Step()
+#: Stencils in a row that may fit nothing. Some servers' events never repeat: OpenAI pads them.
+_STENCIL_TRIES = 8
 
 
 class ChunkReader:
@@ -58,8 +61,22 @@ class ChunkReader:
         self._unseen = 0
         self._guessed = False  # Whether a chunk has been taken for a token, for want of a count.
         self._timed = False
+        self._stencil: Stencil | None = None
+        self._tries = 0 if self._filter or translate else _STENCIL_TRIES
 
     def read(self, event: bytes) -> Sequence[Step]:
+        if self._stencil and (step := self._stencil.read(event, self._counted + 1)):
+            self._counted += 1
+            self._tries = _STENCIL_TRIES
+            return (step,)
+        steps, self._stencil = self._parse(event), None
+        may_repeat = len(steps) == 1 and steps[0].text and b"\\" not in event
+        if may_repeat and self._tries and not (self.finish or self._timed):
+            self._stencil = Stencil.cut_from(event, steps[0], self._counted)
+            self._tries -= 1
+        return steps
+
+    def _parse(self, event: bytes) -> Sequence[Step]:
         if event == DONE or self.is_done:
             self.went_on, self.is_done = False, True
             return ()
