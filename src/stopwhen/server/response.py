@@ -154,6 +154,7 @@ class GeneratingResponse(Response):
 
     async def _stream(self, generation: Generation) -> None:
         wire, framer = self._wire, Framer(self._wire)
+        may_be_large = wire.has_logprobs or wire.request.plans[0].echo
         held = Holding() if wire.keeps_all else None
         await self._write(b"")
         chunks = await generation.read(streamed=True)
@@ -164,7 +165,7 @@ class GeneratingResponse(Response):
             if held:
                 held.add(chunks)
             usage = generation.usage() if wire.request.continuous_usage else None
-            if wire.has_logprobs:
+            if may_be_large:
                 data = await _encoded(chunks, functools.partial(framer.frame, chunks, usage))
             else:
                 data = framer.frame(chunks, usage)
@@ -192,7 +193,9 @@ class GeneratingResponse(Response):
 
     async def _begin(self, headers: list[tuple[bytes, bytes]]) -> None:
         self._has_begun = True
+        self._writing, self._last_write = True, time.monotonic()
         await self._send({"type": "http.response.start", "status": 200, "headers": headers})
+        self._writing = False
 
     async def _write(self, data: bytes) -> None:
         if not self._has_begun:
@@ -215,7 +218,12 @@ class GeneratingResponse(Response):
 
 
 async def _encoded(chunks: Sequence[Chunk], encode: Callable[[], bytes]) -> bytes:
-    """Encode a few chunks here, and more of them, or many logprobs, on a thread."""
-    logprobs = (1 + len(each.top) for chunk in chunks for each in chunk.logprobs)
-    is_much = len(chunks) > _FEW or any(count > _FEW for count in accumulate(logprobs))
+    """Encode a little here, and anything more on a thread."""
+    is_much = any(size > _FEW for size in accumulate(map(_size, chunks)))
     return await in_thread(encode) if is_much else encode()
+
+
+def _size(chunk: Chunk) -> int:
+    """About how many plain chunks it is worth. A last one may bring the prompt with it."""
+    logprobs = sum(1 + len(each.top) for each in chunk.logprobs[:_FEW])
+    return 1 + logprobs + len(chunk.text) // 1_000 + (_FEW // 4 if chunk.finish_reason else 0)

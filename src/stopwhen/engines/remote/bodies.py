@@ -35,7 +35,7 @@ async def encode_shared(body: Mapping[str, Any], memo: Memo) -> Encoded:
         return await in_thread(_in_parts, body, memo)
 
 
-def sendable(body: Encoded) -> bytes | AsyncIterator[memoryview]:
+def sendable(body: Encoded) -> bytes | AsyncIterator[bytes]:
     """What aiohttp is given. Only plain bytes go out in one write with the headers."""
     return b"".join(body) if sum(map(len, body)) <= _WRITE_BYTES else _gradually(body)
 
@@ -67,9 +67,13 @@ def _is_small(value: Any) -> bool:
     return room > 0
 
 
-async def _gradually(body: Encoded) -> AsyncIterator[memoryview]:
+async def _gradually(body: Encoded) -> AsyncIterator[bytes]:
+    block = b""
     for part in body:
         for start in range(0, len(part), _WRITE_BYTES):
-            if start:
+            if len(block) >= _WRITE_BYTES:
+                yield block
+                block = b""
                 await asyncio.sleep(0)
-            yield memoryview(part)[start : start + _WRITE_BYTES]
+            block += part[start : start + _WRITE_BYTES]
+    yield block

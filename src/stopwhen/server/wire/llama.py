@@ -5,10 +5,11 @@ from __future__ import annotations
 import time
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from functools import partial
 
 from stopwhen.generation.replies import Choice, Chunk, Usage, join
 from stopwhen.server.request import PlannedRequest
-from stopwhen.server.wire.base import Json, Wire, ending, token_entries
+from stopwhen.server.wire.base import Deferred, Json, Wire, ending, token_entries
 
 _NOT_SETTINGS = ("stop_when", "passed_on")
 
@@ -36,12 +37,9 @@ class LlamaWire(Wire):
             if chunk.usage:
                 self._last_chunk[chunk.index] = now, chunk.usage
 
-    def whole(self, chunks: Sequence[Chunk], usage: Usage) -> Json | list[Json]:
-        results = [
-            self._content(choice, ids=self.has_token_ids) | self._summary(choice)
-            for choice in join(chunks)
-        ]
-        return results[0] if len(results) == 1 else results
+    def whole(self, chunks: Sequence[Chunk], usage: Usage) -> Json | list[Deferred]:
+        results: list[Deferred] = [partial(self._result, choice) for choice in join(chunks)]
+        return results[0]() if len(results) == 1 else results
 
     def events(self, chunk: Chunk) -> Iterable[Json]:
         # Clients expect the last event to have no text of its own.
@@ -51,6 +49,9 @@ class LlamaWire(Wire):
             yield self._content(chunk, ids=True) | progress
         if chunk.finish_reason:
             yield self._content(Chunk(chunk.index), ids=False) | self._summary(chunk)
+
+    def _result(self, choice: Choice) -> Json:
+        return self._content(choice, ids=self.has_token_ids) | self._summary(choice)
 
     def _content(self, part: Choice | Chunk, *, ids: bool) -> Json:
         tokens = part.token_ids if ids else []

@@ -6,6 +6,7 @@ import secrets
 import time
 from abc import abstractmethod
 from collections.abc import Iterable, Sequence
+from functools import partial
 from json.encoder import encode_basestring_ascii
 from typing import ClassVar
 
@@ -53,7 +54,7 @@ class OpenAiWire(Wire):
             **self._head,
             **beside,
             "object": self.whole_object,
-            "choices": [self._choice(choice) for choice in choices],
+            "choices": [partial(self._choice, choice) for choice in choices],
             "usage": self._usage(usage),
         }
 
