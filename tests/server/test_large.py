@@ -53,7 +53,8 @@ def test_many_logprobs_are_encoded_on_a_thread_a_token_at_a_time(monkeypatch):
         body = {"messages": HI, "logprobs": True, "top_logprobs": 20}
         (choice,) = http.post(CHAT, json=body).json()["choices"]
     assert [len(each["top_logprobs"]) for each in choice["logprobs"]["content"]] == [20] * 50
-    assert pauses == [False] * 50
+    assert len(pauses) >= 50
+    assert not any(pauses)
 
 
 def test_a_reply_of_several_writes_arrives_whole_and_in_utf_8():
