@@ -120,7 +120,7 @@ def test_a_start_that_would_take_days_is_refused(monkeypatch):
 )
 def test_much_forced_text_is_not_parsed_at_once_where_it_may_be_ambiguous(text, is_fed_at_once):
     constraint = BYTES.compiler.constrain(Gbnf(text))
-    assert bool(constraint.forced()) == is_fed_at_once
+    assert bool(constraint.forced()) == bool(constraint.forced_text()) == is_fed_at_once
     assert allowed(constraint, BYTES) == {ord("c")}
 
 

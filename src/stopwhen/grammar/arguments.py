@@ -141,7 +141,7 @@ class Tagged:
             spelt = "".join(map(str, takewhile(lambda each: isinstance(each, str), closer)))
             text = _free_text(spelt, tuple(terminators))
             if wanted:
-                ended = [Series([each, literal(spelt)]) for each in wanted]
+                ended: list[Node] = [Series([each, literal(spelt)]) for each in wanted]
                 text = Lexeme(wanted=ended, unwanted=text.unwanted)
             forms.append(Series([replace(text), self._write(closer[len(spelt) :])]))
         return Either(forms)

@@ -21,7 +21,7 @@ from stopwhen.grammar.graph import (
 )
 from stopwhen.threads import checkpoint
 
-_NO_FORCING = '%llguidance {"no_forcing": true}\n'
+NO_FORCING = '%llguidance {"no_forcing": true}\n'
 
 
 def write(root: Node, tokens: Mapping[TokenSet, Sequence[int]], *, forcing: bool = True) -> str:
@@ -74,7 +74,7 @@ def write(root: Node, tokens: Mapping[TokenSet, Sequence[int]], *, forcing: bool
         lines.append(f"{names[node, in_lexeme]}: {body}")
     if root not in whole and any(isinstance(node, Unforced) for node, _ in names):
         forcing = False
-    return ("" if forcing else _NO_FORCING) + "\n".join(lines) + "\n"
+    return ("" if forcing else NO_FORCING) + "\n".join(lines) + "\n"
 
 
 def _unordered(node: Unordered, rest: str, parts: list[str]) -> str:

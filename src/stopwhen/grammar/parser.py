@@ -39,6 +39,7 @@ class Parser:
         # With those, forced text might be spelled with a token that is set aside for a terminal.
         stand_ins = self._terminals.stand_ins if self._terminals else {}
         source = lark.write(root, stand_ins, forcing=not self.minds_spelling)
+        self._forces = not source.startswith(lark.NO_FORCING)
         self._readings = [native.matcher(source, tokens.for_llguidance)]
         self.allowed()  # a grammar too costly for its first mask is refused now, off the step loop
 
@@ -133,7 +134,7 @@ class Parser:
                 yield token
 
     def forced(self) -> list[int]:
-        if self._terminals and not self._terminals.only_markup:
+        if not self._forces:
             return []
         forced = []
         for token in self._readings[0].compute_ff_tokens():
@@ -148,7 +149,7 @@ class Parser:
 
     def forced_text(self) -> bytes:
         """The text that must come next, even where several tokens could spell it."""
-        if self._terminals and not self._terminals.only_markup:
+        if not self._forces:  # llguidance would look for it all the same.
             return b""
         # 0xff begins a special token.
         return self._readings[0].compute_ff_bytes().partition(b"\xff")[0]
