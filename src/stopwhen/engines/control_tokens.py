@@ -25,7 +25,7 @@ def disarmed(text: str, stretches: Iterable[tuple[int, int]], markers: Iterable[
     """
     tags = {tag for marker in markers for tag in _TAG.findall(marker)}
     pattern = re.compile("|".join([_LOOK, *map(re.escape, sorted(tags))]))
-    parts, done = [], 0
+    parts, done = list[str](), 0
     for start, end in stretches:
         # One may begin in the model's text, and end in the stretch.
         for tag in pattern.finditer(text, max(done, start - _LONGEST), end + _LONGEST):

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from stopwhen.formats import Part, Splitter
-from stopwhen.rules.watching.snapshots import fork
+from stopwhen.rules.watching.forking import fork
 from stopwhen.rules.watching.tree import compile_rule
 
 if TYPE_CHECKING:

@@ -33,7 +33,7 @@ class Matcher(Protocol):
 
     A matcher is dropped once it has returned a match. To find the next, the watcher makes a new
     one and feeds it from that match's end, so making one should be cheap. A matcher that runs into
-    a limit raises `RequestError`. Where a reply acts, `watching.snapshots.fork` copies it.
+    a limit raises `RequestError`. Where a reply acts, `watching.forking.fork` copies it.
     """
 
     @property

@@ -36,4 +36,5 @@ class Pause(Query):
     async def run_async(self) -> None:
         import asyncio
 
-        self.answer(await asyncio.sleep(0))
+        await asyncio.sleep(0)
+        self.answer(None)

@@ -6,12 +6,11 @@ import math
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from copy import copy
-from dataclasses import dataclass
 from functools import partial
 from time import perf_counter
 from typing import get_args
 
-from stopwhen.formats import THINK, Kind, Part, Piece, Place, place_after
+from stopwhen.formats import THINK, Kind, Part, Piece, place_after
 from stopwhen.rules.base import ActionName, Rule
 from stopwhen.rules.limits import MAX_ACTIONS, MAX_INSERTED_LENGTH
 from stopwhen.rules.matcher import FinishReason
@@ -19,14 +18,12 @@ from stopwhen.rules.options import Resolved
 from stopwhen.rules.require import Require
 from stopwhen.rules.stopped_by import StoppedBy
 from stopwhen.rules.watching.buffer import STRIDE, Budget, Buffer, Ending
+from stopwhen.rules.watching.forking import fork
+from stopwhen.rules.watching.history import History, Input, Snapshot
 from stopwhen.rules.watching.pacer import SLICE, Pacer, Pause
 from stopwhen.rules.watching.queries import READ_ON, Query
-from stopwhen.rules.watching.snapshots import Snapshot, fork, thinned
 from stopwhen.rules.watching.trackers import CheckTracker, Hit, Question, Task, Tracker
 from stopwhen.rules.watching.tree import AnyTracker, Compiled, compile_rule
-
-#: Characters and pieces between two snapshots.
-_SNAPSHOT_INTERVAL = 256
 
 #: The part that each kind of piece belongs to, or leads into.
 _PARTS: dict[Kind, Part] = {
@@ -36,25 +33,6 @@ _PARTS: dict[Kind, Part] = {
     "opener": "reasoning",
     "call": "tool_call",
 }
-
-
-@dataclass(slots=True)
-class _Input:
-    """A piece that was pushed, and the questions that were answered yes before the next.
-
-    If `part` is set, it is the beginning of that part instead, after the last had its `ending`.
-
-    Attributes:
-        inserted: Whether the text was written on the model's behalf.
-    """
-
-    text: str = ""
-    token_ids: Sequence[int] | None = ()
-    logprobs: Sequence[float] | None = None
-    part: Part | None = None
-    ending: Ending = "end"
-    inserted: bool = False
-    affirmed: frozenset[tuple[int, int]] = frozenset()
 
 
 class Reader:
@@ -114,17 +92,10 @@ class Reader:
         self._returned_start = returned_start
         self._began = perf_counter()
         self.unsent = dict.fromkeys(get_args(Part), "")
-        # Matchers cannot unread, so going back means reading again from a snapshot. Only the first
-        # is taken before the reply has acted, which most never do.
-        self._inputs = [_Input()] if acts else None
-        self._snapshots: list[Snapshot] = []
-        self._read = 0  # Characters and pieces.
-        self._snapshot_due = math.inf
-        self._replaying: frozenset[tuple[int, int]] | None = None
+        self._history = History((part, start, "opening", min_tokens)) if acts else None
         self._taken: Counter[int] = Counter()  # The actions of each account.
         self._inserted = 0  # Characters, kept or not.
         self._resumes: dict[int, float] = {}
-        self._writes: dict[int, tuple[int, int]] = {}  # What each input has set in `_resumes`.
         self.dropped: tuple[int, int] | None = None
         self.source: object = None
         self.hit: Hit | None = None
@@ -133,7 +104,6 @@ class Reader:
         self._returned = dict.fromkeys(get_args(Part), 0)
         self._open(Buffer(part, start, Budget()))
         self._tracker: Tracker = AnyTracker([])
-        self._first: tuple[Part, str, Place, int] = (part, start, "opening", min_tokens)
         if not pacer:
             self._start_rules()
 
@@ -146,12 +116,13 @@ class Reader:
         self._pacer.spent += perf_counter() - began
 
     def _start_rules(self) -> None:
-        part, start, place, min_tokens = self._first
+        buffer = self._buffer
         # Markup ahead of the start shows that the reply is split, and has left the prompt behind.
-        if self.offset <= len(start):
-            self._buffer.place = place = place_after(self._prompt, THINK)
-            self._first = part, start, place, min_tokens
-        self._tracker = self._factory(Task(self._buffer, self._resumes))
+        if self.offset <= buffer.forced:
+            buffer.place = place_after(self._prompt, THINK)
+        if history := self._history:
+            history.first = (*history.first[:2], buffer.place, self._tokens_to_protect)
+        self._tracker = self._factory(Task(buffer, self._resumes))
 
     def _open(self, buffer: Buffer) -> None:
         self._buffer = buffer
@@ -298,21 +269,18 @@ class Reader:
         function is called again. If this is abandoned half way, the hit stands.
         """
         hit = self.hit
-        assert hit and self._inputs
-        whole, rest = _kept(self._inputs, self.text_end - offset)
-        writes = {index: write for index, write in self._writes.items() if index < whole}
+        assert hit and self._history
         resting = {number: at for number, at in self._resumes.items() if at == math.inf}
         if hit.leaf.writes and hit.writer is not None:
             resting[hit.writer] = math.inf  # Until `insert`.
-        fresh, resumes = copy(self), dict(writes.values()) | resting
-        fresh.hit, fresh._writes, fresh._resumes = None, writes, resumes
-        fresh._snapshots = [each for each in self._snapshots if each.serves(whole, resumes)]
-        if fresh._snapshots:
-            fresh._restore(fresh._snapshots[-1])
+        history, inputs, resumes = self._history.without(self.text_end - offset, resting)
+        fresh = copy(self)
+        fresh.hit, fresh._history, fresh._resumes = None, history, resumes
+        if history.snapshots:
+            fresh._restore(history.snapshots[-1])
         else:
-            yield from fresh._restart(self._buffer.base + hit.settled)
-        assert fresh._inputs
-        yield from fresh._replay([*self._inputs[len(fresh._inputs) : whole], *rest])
+            yield from fresh._restart(history, judged=self._buffer.base + hit.settled)
+        yield from fresh._replay(history, inputs)
         fresh._released = min(self._released, fresh._buffer.total)
         if recalled := self._released - fresh._released:
             self.unsent[self.part] = self.unsent[self.part][:-recalled]
@@ -332,10 +300,10 @@ class Reader:
             self.answer_start = self.offset
         self.text_end = self.offset = self.offset + len(text)
         self._inserted += len(text)
-        self._push(_Input(text, inserted=True))
-        if writer is not None and self._inputs:
+        self._push(Input(text, inserted=True))
+        if writer is not None and (history := self._history):
             self._resumes[writer] = position = self._buffer.base + self._buffer.total
-            self._writes[len(self._inputs) - 1] = writer, position
+            history.writes[len(history.inputs) - 1] = writer, position
         yield from iter(self.advance, None)
         self._collect()
 
@@ -343,12 +311,12 @@ class Reader:
         self, text: str, token_ids: Sequence[int] | None, logprobs: Sequence[float] | None
     ) -> None:
         """Add text to the present part. It is one token, unless `token_ids` says otherwise."""
-        if self._inputs:
-            if self._read >= self._snapshot_due and not self.hit:
-                self._take_snapshot()
-            self._read += len(text) + 1
+        if history := self._history:
+            if history.read >= history.due and not self.hit:
+                self._take_snapshot(history)
+            history.read += len(text) + 1
             ids = None if token_ids is None else tuple(token_ids)
-            self._inputs.append(_Input(text, ids, tuple(logprobs or ())))
+            history.inputs.append(Input(text, ids, tuple(logprobs or ())))
         buffer = self._buffer
         size = buffer.io.write(text)
         total = buffer.total + size
@@ -424,13 +392,13 @@ class Reader:
         buffer = self._buffer
         return buffer.read(0 if whole or self._returned_start else buffer.forced, buffer.total)
 
-    def _push(self, piece: _Input) -> None:
+    def _push(self, piece: Input) -> None:
         self.push(piece.text, piece.token_ids, piece.logprobs)
         buffer = self._buffer
         if piece.inserted:
             buffer.inserted += ((buffer.total - len(piece.text), buffer.total),)
-        if self._inputs:
-            self._inputs[-1] = piece
+        if self._history:
+            self._history.inputs[-1] = piece
 
     def _is_spent(self, leaf: Resolved) -> bool:
         if leaf.writes and self._inserted >= MAX_INSERTED_LENGTH:
@@ -469,82 +437,77 @@ class Reader:
             self.hit, self._tracker = None, self._factory(Task(self._buffer, self._resumes))
         else:
             self._tracker.enter(self._buffer)
-        if self._inputs:
-            self._inputs.append(_Input(part=part, ending=ending))
+        if self._history:
+            self._history.inputs.append(Input(part=part, ending=ending))
 
     def _query(self, check: CheckTracker) -> Query:
-        if (known := self._replaying) is not None:
+        history = self._history
+        if history and (known := history.replaying) is not None:
             return Query(lambda: check.subject in known, lambda: False, check.answer)
         output = check.output()
         output.prompt, output.source = self._prompt, self.source
         output.seconds = perf_counter() - self._began
 
         def answer(verdict: bool) -> None:
-            if verdict and self._inputs:  # It may have advanced `&`, `.then` or a count.
-                self._inputs[-1].affirmed |= {check.subject}
+            if verdict and history:  # It may have advanced `&`, `.then` or a count.
+                history.inputs[-1].affirmed |= {check.subject}
                 if check.subject[1] <= self._buffer.forced:  # The start is read again by itself.
-                    self._inputs[0].affirmed |= {check.subject}
+                    history.inputs[0].affirmed |= {check.subject}
             check.answer(verdict)
 
         return Query(partial(check.test, output), partial(check.rule.may_block, output), answer)
 
     # Going back.
 
-    def _take_snapshot(self) -> None:
-        assert self._inputs
+    def _take_snapshot(self, history: History) -> None:
         began, buffer, resumes = perf_counter(), copy(self._buffer), self._resumes.copy()
         tracker = fork(self._tracker, {id(self._buffer): buffer, id(self._resumes): resumes})
         snapshot = Snapshot(
-            *(len(self._inputs), self._read, buffer, buffer.tokens, tracker, resumes),
+            *(len(history.inputs), history.read, buffer, buffer.tokens, tracker, resumes),
             *(self._returned.copy(), self._tokens_to_protect, self.stopped_by),
         )
-        self._snapshots = thinned([*self._snapshots, snapshot])
-        self._snapshot_due = self._read + _SNAPSHOT_INTERVAL
+        history.add(snapshot)
         self._pacer.spent += perf_counter() - began
 
     def _restore(self, snapshot: Snapshot) -> None:
-        assert self._inputs
-        self._inputs, self._read = self._inputs[: snapshot.inputs], snapshot.read
-        self._snapshot_due = snapshot.read + _SNAPSHOT_INTERVAL
+        began = perf_counter()
         self._returned, self.stopped_by = dict(snapshot.returned), snapshot.stopped_by
         self._tokens_to_protect = snapshot.tokens_to_protect
         self._open(buffer := snapshot.buffer.detached(snapshot.tokens))
         copies = {id(snapshot.buffer): buffer, id(snapshot.resumes): self._resumes}
         self._tracker = fork(snapshot.tracker, copies)
+        self._pacer.spent += perf_counter() - began
 
-    def _restart(self, judged: int) -> Iterator[Query]:
+    def _restart(self, history: History, judged: int) -> Iterator[Query]:
         """Begin again, past the forced start if functions have `judged` the text beyond it."""
-        assert self._inputs
-        part, start, place, self._tokens_to_protect = self._first
-        self._inputs, self._read, self._snapshot_due = self._inputs[:1], 0, 0
+        part, start, place, self._tokens_to_protect = history.first
         self._returned, self.stopped_by = dict.fromkeys(get_args(Part), 0), None
         self._open(Buffer(part, start, self._buffer.budget, place))
         self._tracker = self._factory(Task(self._buffer, self._resumes))
         if 0 < len(start) < judged:
             self._buffer.budget.regex_work.arrive(len(start))
-            yield from self._read_again(self._inputs[0])
+            yield from self._read_again(history)
 
-    def _replay(self, inputs: Sequence[_Input]) -> Iterator[Query]:
+    def _replay(self, history: History, inputs: Sequence[Input]) -> Iterator[Query]:
         for each in inputs:
-            assert self._inputs
             if each.part:
                 self.close(each.ending)
-                yield from self._read_again(self._inputs[-1])
+                yield from self._read_again(history)
                 self._begin(each.part)
-                self._inputs[-1] = each
+                history.inputs[-1] = each
             else:
                 self._push(each)
-                yield from self._read_again(each)
+                yield from self._read_again(history)
 
-    def _read_again(self, given: _Input) -> Iterator[Query]:
+    def _read_again(self, history: History) -> Iterator[Query]:
         """Read on, with the verdicts that functions gave the first time."""
-        self._replaying = given.affirmed
+        history.replaying = history.inputs[-1].affirmed
         while query := self.advance():
             if isinstance(query, Pause):
                 yield query
             else:
                 query.run()
-        self._replaying = None
+        history.replaying = None
 
     def _report(self, hit: Hit) -> StoppedBy:
         buffer, rule = self._buffer, hit.leaf.rule
@@ -561,17 +524,3 @@ class Reader:
             groups=rule.groups(seen, hit.start - hit.horizon, hit.end - hit.horizon),
             name=hit.leaf.name,
         )
-
-
-def _kept(inputs: list[_Input], discarded: int) -> tuple[int, list[_Input]]:
-    """How many inputs stay whole without their last characters, and what stays of the next."""
-    whole = len(inputs)
-    while discarded > 0:
-        whole -= 1
-        discarded -= len(inputs[whole].text)
-    if discarded < 0:  # What is left of a token that the cut splits is no longer a token.
-        return whole, [_Input(inputs[whole].text[:-discarded], affirmed=inputs[whole].affirmed)]
-    # Tokens with no text of their own began the first character that was dropped.
-    while whole > 1 and not ((last := inputs[whole - 1]).text or last.part or last.inserted):
-        whole -= 1
-    return whole, []

@@ -1,20 +1,18 @@
-"""Snapshots of a reply's trackers, so that going back costs about what it discards."""
+"""Copies of trackers and matchers, in whatever state they are."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from copy import copy
 from functools import cache, partial
 from types import FunctionType, MethodType
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
-from stopwhen.formats import Part
 from stopwhen.rules import aho_corasick
 from stopwhen.rules.base import Rule
 from stopwhen.rules.regex import WorkBudget, automaton
-from stopwhen.rules.stopped_by import StoppedBy
 from stopwhen.rules.watching.buffer import Buffer
-from stopwhen.rules.watching.trackers import Question, Task, Tracker
+from stopwhen.rules.watching.trackers import Question, Task
 
 State = TypeVar("State")
 
@@ -23,49 +21,6 @@ _SHARED = (
     *(Rule, aho_corasick.Automaton, automaton.Automaton, automaton.State, WorkBudget),
     *(Buffer, tuple, partial, FunctionType),
 )
-
-
-class Snapshot(NamedTuple):
-    """A reader as it was between two pieces. Nothing in it is changed afterwards.
-
-    Attributes:
-        inputs: How many pieces it had read.
-        read: How much that was, in characters and pieces together.
-        tokens: The lengths of the buffer's lists, which the reader has gone on adding to.
-    """
-
-    inputs: int
-    read: int
-    buffer: Buffer
-    tokens: tuple[int, int, int]
-    tracker: Tracker
-    resumes: Mapping[int, float]
-    returned: Mapping[Part, int]
-    tokens_to_protect: int
-    stopped_by: StoppedBy | None
-
-    def serves(self, inputs: int, resumes: Mapping[int, float]) -> bool:
-        """Whether it leads up to these first inputs, after which the writers resume like this.
-
-        A writer that was resting for a text which has since been discarded has some reading to do.
-        """
-        position = self.buffer.base + self.buffer.total
-        return self.inputs <= inputs and all(
-            (now := resumes.get(number, 0)) == then or now >= position
-            for number, then in self.resumes.items()
-        )
-
-
-def thinned(snapshots: list[Snapshot]) -> list[Snapshot]:
-    """Few of them, further apart as they get older, and the first.
-
-    To go back some way is then to read at most about as much again.
-    """
-    kept, now = snapshots[-1:], snapshots[-1].read
-    for index in reversed(range(len(snapshots) - 1)):
-        if not index or kept[-1].read - snapshots[index - 1].read > now - kept[-1].read:
-            kept.append(snapshots[index])
-    return kept[::-1]
 
 
 def fork(state: State, copies: dict[int, Any]) -> State:
@@ -109,7 +64,7 @@ def _fork_list(items: list[Any], copies: dict[int, Any]) -> list[Any]:
 
 
 def _fork_dict(items: dict[Any, Any], copies: dict[int, Any]) -> dict[Any, Any]:
-    is_plain = not _copier(next(iter(items.values()), None).__class__)
+    is_plain = not (items and _copier(next(iter(items.values())).__class__))
     return items.copy() if is_plain else {key: fork(each, copies) for key, each in items.items()}
 
 

@@ -10,9 +10,11 @@ from stopwhen.formats import Piece
 from stopwhen.grammar import JsonSchema
 from stopwhen.grammar.checking import split
 from stopwhen.rules.loop.repetition import repetition
+from stopwhen.rules.watching import history as history_module
 from stopwhen.rules.watching import reader as reader_module
+from stopwhen.rules.watching.forking import fork
+from stopwhen.rules.watching.history import Snapshot
 from stopwhen.rules.watching.reader import Reader
-from stopwhen.rules.watching.snapshots import Snapshot, fork
 
 WORDS = ["a", "b", " ", "ab", "c ", "\n", "", "[1", "]", "```\n", "Answer: 3", "a b c a b c "]
 
@@ -75,7 +77,7 @@ def history(seed):
 
 @pytest.mark.parametrize("seeds", [range(first, first + 25) for first in (0, 25, 50)], ids=str)
 def test_a_snapshot_leaves_every_rule_as_reading_it_all_again_would(seeds, monkeypatch):
-    monkeypatch.setattr(reader_module, "_SNAPSHOT_INTERVAL", 8)
+    monkeypatch.setattr(history_module, "SNAPSHOT_INTERVAL", 8)
     from_snapshots = list(map(history, seeds))
     monkeypatch.setattr(Snapshot, "serves", lambda *_: False)
     assert from_snapshots == list(map(history, seeds))
@@ -133,7 +135,7 @@ def test_a_long_reply_keeps_few_snapshots_and_has_one_near_any_place():
     act(reader)
     for _ in range(20_000):
         run(reader.read([Piece("answer", "word ")]))
-    ages = [reader._read - each.read for each in reader._snapshots]
+    ages = [reader._history.read - each.read for each in reader._history.snapshots]
     assert len(ages) < 25
     assert all(older <= 2 * newer + 600 for older, newer in pairwise(ages))
 
