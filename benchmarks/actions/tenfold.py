@@ -15,7 +15,7 @@ import string
 import sys
 import time
 from collections import deque
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 import httpx
@@ -40,7 +40,7 @@ class Job(NamedTuple):
     """
 
     body: dict[str, Any]
-    scripts: list[Iterable[str]]
+    scripts: Sequence[Iterable[str]]
     is_done: Callable[[dict[str, Any]], object]
     route: str = CHAT
 
