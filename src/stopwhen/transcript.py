@@ -53,6 +53,14 @@ class _Run(NamedTuple):
     entries: list[_Entry]
     ids: list[int]
 
+    def span(self) -> TokenSpan | None:
+        count = len(self.ids)
+        for last in reversed(self.entries):
+            if last.start < last.end:
+                return TokenSpan(self.entries[0].start, last.end, self.ids[:count])
+            count -= len(last.ids)  # The rest of its character is gone.
+        return None
+
 
 class Transcript:
     """Everything that a choice has written and kept. Offsets count its characters, markup included.
@@ -72,6 +80,7 @@ class Transcript:
         self._taken = 0
         self._runs: list[_Run] = []  # `spans` keeps them, so that it goes over no entry twice.
         self._in_runs = 0
+        self._spans: list[TokenSpan | None] = []  # Those of the first runs, which are unchanged.
         self._space: int | None = None  # The offset of a space that `drop_cut_token` has left.
 
     @property
@@ -138,6 +147,7 @@ class Transcript:
             entries.pop()
         self._taken = min(self._taken, len(entries))
         self._in_runs = min(self._in_runs, len(entries))
+        del self._spans[max(0, len(runs) - 1) :]
         if entries and (last := entries[-1]).end > offset:
             if len(last.logprobs) == 1 and len(last.logprobs[0].token) == last.end - last.start:
                 kept = last.logprobs[0].token[: offset - last.start]
@@ -202,7 +212,7 @@ class Transcript:
 
     def spans(self) -> list[TokenSpan]:
         """Each unbroken run of whole tokens, from which a model can go on exactly where it was."""
-        runs, spans = self._runs, []
+        runs, spans = self._runs, self._spans
         for entry in self._entries[self._in_runs :]:
             if entry.ids and entry.whole:
                 if not runs or runs[-1].entries[-1].end != entry.start:
@@ -210,14 +220,8 @@ class Transcript:
                 runs[-1].entries.append(entry)
                 runs[-1].ids.extend(entry.ids)
         self._in_runs = len(self._entries)
-        for entries, ids in runs:
-            count = len(ids)
-            for last in reversed(entries):
-                if last.start < last.end:
-                    spans.append(TokenSpan(entries[0].start, last.end, ids[:count]))
-                    break
-                count -= len(last.ids)  # The rest of its character is gone.
-        return spans
+        spans += (run.span() for run in runs[len(spans) : -1])
+        return list(filter(None, [*spans, runs[-1].span()])) if runs else []
 
 
 def _with_space(logprob: Logprob) -> Logprob:
