@@ -40,6 +40,16 @@ def test_a_closer_with_no_later_one_is_real(thought, gap, answer):
     assert_read(QWEN3, f"<think>{thought}</think>{gap}{answer}", Turn(thought, answer))
 
 
+@pytest.mark.parametrize(
+    ("gap", "kept"),
+    [("\n" + " " * 70, " " * 70), ("\n" * 100 + "  ", "  "), (" " * 140, ""), ("\n " * 70, " ")],
+    ids=["an indent", "blank lines", "spaces", "both"],
+)
+def test_more_white_space_than_is_held_leads_into_the_same_answer_at_any_cut(gap, kept):
+    assert_read(QWEN3, f"<think>Hm.</think>{gap}Yes", Turn("Hm.", kept + "Yes"))
+    assert_read(QWEN3, f"So\n{CALL}{gap}Yes", Turn("", f"So{gap}Yes", CALLED))
+
+
 def test_a_closer_that_is_one_token_is_trusted_at_once():
     splitter = Splitter(THINK, "reasoning")
     parts = ["It is `x`", "</think>", "`x`, not ", "</think>"]

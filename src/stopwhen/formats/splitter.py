@@ -271,11 +271,17 @@ class Splitter:
     def _before_answer(self) -> bool:
         """Drop blank lines, but not the indentation of the first real one."""
         self._lead_in = self._before_answer
-        space = len(self._held) - len(self._held.lstrip())
-        if space == len(self._held) and not self._ending and space <= MAX_HELD_SPACE:
+        ahead = self._held[: MAX_HELD_SPACE + 1]  # Any more may not have come yet, at another cut.
+        space = len(ahead) - len(ahead.lstrip())
+        is_all = space == len(self._held) <= MAX_HELD_SPACE
+        if is_all and not self._ending:
             return False
-        if space == len(self._held) or not self._has_answer:  # Else they divide two stretches.
-            self._emit("markup", self._held.rfind("\n", 0, space) + 1 or space)
+        if is_all or not self._has_answer:  # Else they divide two stretches.
+            last_break = ahead.rfind("\n", 0, space)
+            if space > MAX_HELD_SPACE and last_break:  # The break stays, to mark an indent.
+                self._emit("markup", last_break if last_break > 0 else space)
+                return True
+            self._emit("markup", last_break + 1 or space)
         if self._held:
             self._state = self._answer
         return True
