@@ -16,6 +16,7 @@ USUAL = [
     "isolation",
     "soak",
     "tenfold",
+    "actions.tenfold",
     "files",
 ]
 
