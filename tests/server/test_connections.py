@@ -102,7 +102,7 @@ def test_a_client_that_has_sent_ahead_still_frees_the_engine_by_leaving():
 @pytest.mark.parametrize("sent", [b"GET /", HEALTH, posting(ROUTE, b"{", missing=9)])
 def test_waiting_connections_make_way_and_a_running_request_does_not(sent):
     engine = ScriptedEngine(["a", 600.0], "b")
-    with serving(engine, files=16) as url, contextlib.ExitStack() as stack:
+    with serving(engine, files=32) as url, contextlib.ExitStack() as stack:
         stack.enter_context(connected(url, posting(ROUTE, {"prompt": "a"})))
         eventually(lambda: engine.open)
         oldest, *_ = [stack.enter_context(connected(url, sent)) for _ in range(40)]
@@ -128,7 +128,7 @@ def test_unread_responses_share_a_budget(monkeypatch):
 def test_past_the_open_files_comes_a_429_and_health_still_answers():
     engine = ScriptedEngine(["a", 600.0])
     engine.relays = True
-    with serving(engine, files=16) as url, contextlib.ExitStack() as stack:
+    with serving(engine, files=32) as url, contextlib.ExitStack() as stack:
         for _ in range(4):
             stack.enter_context(connected(url, posting(ROUTE, {"prompt": "a"})))
         eventually(lambda: engine.open == 4)

@@ -8,9 +8,10 @@ from typing import NamedTuple
 
 from stopwhen.server import limits
 
-#: Files for the process itself; and connections that no generating request can take, so that
-#: there is always one for a health check, or for a 429.
-_SPARE = 64
+#: Files for the process itself, its listeners, and the connections that they have just accepted.
+_OWN_FILES = 96
+#: Connections that no generating request can take, so that a health check or a 429 always has one.
+_SPARE_CONNECTIONS = 64
 
 
 class Capacity(NamedTuple):
@@ -22,7 +23,7 @@ class Capacity(NamedTuple):
 
 def raise_file_limit() -> int:
     """Raise the soft limit on open files as far as is of use, and return it."""
-    wanted = 2 * (limits.MAX_CONNECTIONS + _SPARE)
+    wanted = 2 * limits.MAX_CONNECTIONS + _OWN_FILES
     if sys.platform == "win32":
         return wanted
     import resource
@@ -40,6 +41,6 @@ def raise_file_limit() -> int:
 
 def capacity(files: int, *, relays: bool) -> Capacity:
     """In front of a remote server, each choice has a connection to that one too."""
-    spare = min(_SPARE, files // 4)
-    choices = min((files - 2 * spare) // (2 if relays else 1), limits.MAX_CONNECTIONS - spare)
+    own, spare = min(_OWN_FILES, files // 2), min(_SPARE_CONNECTIONS, files // 4)
+    choices = min((files - own - spare) // (2 if relays else 1), limits.MAX_CONNECTIONS - spare)
     return Capacity(choices + spare, choices)

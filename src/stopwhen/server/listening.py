@@ -76,7 +76,13 @@ def serve(engine: Engine, settings: Settings, claimed: socket.socket) -> None:
     gc.set_threshold(20_000)
     # Each token passes the GIL on several times, and each time waits this long for a busy thread.
     sys.setswitchinterval(0.0002)
-    uvicorn.Server(config).run([claimed])
+    # uvloop accepts one connection a turn from each listener, which is too few when turns are long.
+    # Workers take fewer at a time, so that a burst is spread among them.
+    copies = 0 if sys.platform == "win32" else 15 if len(settings.occupancy.counts) == 1 else 3
+    claimed.setblocking(False)  # Or `dup` would make it block, for the other workers too.
+    with contextlib.ExitStack() as stack:
+        more = [stack.enter_context(claimed.dup()) for _ in range(copies)]
+        uvicorn.Server(config).run([claimed, *more])
 
 
 @contextlib.contextmanager
