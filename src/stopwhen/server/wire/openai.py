@@ -112,7 +112,8 @@ class Framer:
         self._uniform = isinstance(wire, OpenAiWire) and not (
             wire.has_logprobs or wire.has_token_ids
         )
-        self._around: dict[int, list[bytes]] = {}
+        self._around_text: dict[int, list[bytes]] = {}
+        self._around_thought: dict[int, list[bytes]] = {}
 
     def frame(self, chunks: Sequence[Chunk], usage: Usage | None) -> bytes:
         """All their events, of which the last has the `usage` so far, if that is given."""
@@ -123,19 +124,23 @@ class Framer:
             return frame(events)
         frames = []
         for chunk in chunks:
-            around = self._around.get(chunk.index)
-            more = chunk.finish_reason or chunk.reasoning or chunk.tool_calls or chunk.extras
-            if around and chunk.text and not more:
-                frames.append(encode_basestring_ascii(chunk.text).encode().join(around))
+            text, thought = chunk.text, chunk.reasoning
+            around = (self._around_thought if thought else self._around_text).get(chunk.index)
+            more = chunk.finish_reason or chunk.tool_calls or chunk.extras or (text and thought)
+            if around and (text or thought) and not more:
+                frames.append(encode_basestring_ascii(text or thought).encode().join(around))
             else:
                 frames.append(self._in_full(chunk))
         return b"".join(frames)
 
     def _in_full(self, chunk: Chunk) -> bytes:
-        events = frame(self._wire.events(chunk))
-        is_renamed = chunk.extras and chunk.extras.names
-        if self._uniform and (chunk.index not in self._around or is_renamed):
+        events, index = frame(self._wire.events(chunk)), chunk.index
+        if chunk.extras and chunk.extras.names:
+            self._around_text.clear()
+            self._around_thought.clear()
+        known = self._around_thought if chunk.reasoning else self._around_text
+        if self._uniform and index not in known and not chunk.finish_reason:
             blank = secrets.token_hex()
-            sample = frame(self._wire.events(Chunk(chunk.index, blank)))
-            self._around[chunk.index] = sample.split(encode(blank).encode())
+            sample = Chunk(index, reasoning=blank) if chunk.reasoning else Chunk(index, blank)
+            known[index] = frame(self._wire.events(sample)).split(encode(blank).encode())
         return events
