@@ -23,7 +23,7 @@ _IMPORT = re.compile(r'^import \{[^}]*\} from "\./(\w+\.js)";\n', re.MULTILINE)
 
 
 def add_playground_routes(app: FastAPI, engine: Engine) -> None:
-    app.add_api_route("/", playground, include_in_schema=False)
+    app.add_api_route("/", _page, include_in_schema=False)
 
     @app.get("/playground.json", include_in_schema=False)
     async def offer() -> Response:
@@ -33,7 +33,7 @@ def add_playground_routes(app: FastAPI, engine: Engine) -> None:
         return JSONResponse({"models": models, "model": engine.model, "takes": takes})
 
 
-async def playground() -> Response:
+async def _page() -> Response:
     page, policy = _assemble()
     return HTMLResponse(page, headers={"Content-Security-Policy": policy})
 

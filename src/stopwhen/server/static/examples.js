@@ -43,6 +43,7 @@ export const EXAMPLES = {
       start: "Answer:",
       rule: "answer",
       vote: true,
+      n: 32,
       lead: 6,
       temperature: 1.5,
       max_tokens: 30,

@@ -3,6 +3,7 @@
 import { element, showText } from "./dom.js";
 import { describeEnding } from "./ending.js";
 import { showMarks } from "./marks.js";
+import { leavesOf } from "./rules.js";
 import { showTally } from "./tally.js";
 
 /** Takes over the panel, for one request. */
@@ -61,7 +62,9 @@ export class ReplyView {
     const tokens = this.#usage?.completion_tokens ?? 0;
     if (hasText) this.#tokensShown = tokens;
     const held = tokens - this.#tokensShown;
-    const doing = this.#body.vote ? "Sampling for the vote" : "Held until the rule has decided";
+    const { vote, stop_when } = this.#body;
+    let doing = leavesOf(stop_when).length ? "Held until the rule has decided" : "Not yet sent";
+    if (vote) doing = "Sampling for the vote";
     showText("held", held > 0 ? `${doing}: ${held} token${held > 1 ? "s" : ""}` : "");
   }
 
