@@ -113,11 +113,11 @@ def test_a_recovery_is_marked(visit):
     ],
 )
 def test_held_text_shows_as_progress(visit, fields, doing):
-    page = visit(ScriptedEngine([LAP, LAP, 600.0]))
+    page = visit(ScriptedEngine([LAP, LAP, 0.05, LAP, LAP, 600.0]))
     fill(page, **fields)
     page.click("#run")
     page.wait_for_selector(f"#held:has-text('{doing}')")
-    page.wait_for_selector("#cost:has-text('2 out')")
+    page.wait_for_selector("#cost:has-text('4 out')")
     page.click("#stop")
     assert ending(page) == "Stopped by you."
     assert page.is_hidden("#held")
@@ -175,6 +175,16 @@ def test_the_reply_streams_until_stop_frees_the_engine(visit):
     page.click("#stop")
     assert ending(page) == "Stopped by you."
     eventually(lambda: engine.open == 0)
+
+
+def test_a_burst_of_tokens_is_not_laid_out_token_by_token(visit):
+    page = visit(ScriptedEngine(["word "] * 2000))
+    devtools = page.context.new_cdp_session(page)
+    devtools.send("Performance.enable")
+    run(page, max_tokens="")
+    assert page.text_content("#answer") == "word " * 2000
+    metrics = devtools.send("Performance.getMetrics")["metrics"]
+    assert next(each["value"] for each in metrics if each["name"] == "LayoutCount") < 1000
 
 
 def test_a_second_run_replaces_the_first(visit):

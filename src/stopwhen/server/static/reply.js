@@ -22,9 +22,19 @@ export class ReplyView {
     element("output").ariaBusy = true;
   }
 
-  async read(body, events) {
+  /** Show events once a frame. To lay the text out for each would fall behind a fast model. */
+  async read(body, events, signal) {
     this.#body = body;
-    for await (const event of events) following(() => this.#take(event));
+    const waiting = [];
+    const show = () => {
+      if (signal.aborted || !waiting.length) return; // The panel may be another run's by now.
+      following(() => waiting.splice(0).forEach((event) => this.#take(event)));
+    };
+    try {
+      for await (const event of events) if (waiting.push(event) === 1) requestAnimationFrame(show);
+    } finally {
+      show();
+    }
   }
 
   /** Say how it ended: as the server reported, unless `outcome` says otherwise. */

@@ -39,7 +39,7 @@ async function generate(view, signal) {
   element("reply").scrollIntoView({ block: "nearest" });
   drawSeed();
   const request = requestOf(values, server());
-  await view.read(request.body, streamReply(request, apiKey(), signal));
+  await view.read(request.body, streamReply(request, apiKey(), signal), signal);
   view.end();
 }
 
