@@ -2,6 +2,7 @@
 
 import asyncio
 import itertools
+import json
 import random
 import threading
 import time
@@ -16,8 +17,8 @@ from stopwhen import grammar
 from stopwhen.cli.unfinished import unfinished_shape
 from stopwhen.engines.grammars import gbnf_of
 from stopwhen.errors import RequestError
-from stopwhen.grammar import Arguments, Gbnf, JsonSchema, check, meter, native
-from stopwhen.grammar.limits import MAX_TAG_SEARCH
+from stopwhen.grammar import Arguments, Gbnf, JsonSchema, check, lark, meter, native
+from stopwhen.grammar.limits import MAX_CONCURRENT_GRAMMAR_LENGTH, MAX_LAYOUT_LENGTH, MAX_TAG_SEARCH
 from stopwhen.grammar.parser import Parser
 from stopwhen.grammar.plain import is_plain
 from stopwhen.grammar.regex import longest_forced
@@ -165,6 +166,39 @@ def test_work_on_a_large_schema_ends_once_it_is_abandoned(stage):
 
     asyncio.run(leave())
     assert reached == ["a checkpoint"]
+
+
+def test_large_grammars_are_compiled_one_at_a_time_and_small_ones_meanwhile(monkeypatch):
+    inside, release, write = [], threading.Event(), lark.write
+
+    def held(*given):
+        if threading.current_thread() is not threading.main_thread():
+            inside.append(1)
+            release.wait()
+        return write(*given)
+
+    monkeypatch.setattr(lark, "write", held)
+    padding = "#" * MAX_CONCURRENT_GRAMMAR_LENGTH
+    with ThreadPoolExecutor(3) as pool:
+        try:
+            large = [pool.submit(check, Gbnf(f'root ::= "{n}" {padding}')) for n in range(3)]
+            while not inside:
+                time.sleep(0.01)
+            check(Gbnf('root ::= "a small one"'))
+            time.sleep(0.1)
+            assert len(inside) == 1
+        finally:
+            release.set()
+    assert [each.result() for each in large] == [None] * 3
+
+
+@pytest.mark.parametrize(("keys", "is_forced"), [(50, True), (MAX_LAYOUT_LENGTH // 50, False)])
+def test_a_schema_too_large_to_lay_out_keeps_its_values(keys, is_forced):
+    value = {f"{number:050}": number for number in range(keys)}
+    schema = JsonSchema(object_of(*value, **{key: {"type": "integer"} for key in value}))
+    assert grammar.accepts(schema, json.dumps(value))
+    assert not grammar.accepts(schema, json.dumps(value).replace(": 7,", ": [],"))
+    assert (BYTES.compiler.constrain(schema).forced_text()[:2] == b'{"') == is_forced
 
 
 def random_schema(rng, depth=3):

@@ -6,12 +6,9 @@ import threading
 from collections.abc import Callable, Hashable
 from typing import Generic, TypeVar
 
-from stopwhen.threads import checkpoint
+from stopwhen.grammar.turns import acquire
 
 Value = TypeVar("Value")
-
-#: Seconds between two looks at whether a thread that waits for a value is still wanted.
-_PATIENCE = 0.05
 
 
 class Cache(Generic[Value]):
@@ -32,8 +29,7 @@ class Cache(Generic[Value]):
             if len(self._entries) > self._size:
                 del self._entries[next(iter(self._entries))]
         if not made:
-            while not making.acquire(timeout=_PATIENCE):
-                checkpoint()
+            acquire(making)
             try:
                 if not made:
                     made.append(make())

@@ -15,6 +15,7 @@ from stopwhen.grammar.limits import MAX_CACHED_GRAMMARS
 from stopwhen.grammar.meter import Meter
 from stopwhen.grammar.parser import Parser
 from stopwhen.grammar.translation import Translation
+from stopwhen.grammar.turns import large_grammar_turn
 from stopwhen.grammar.validation import located, schemas_in
 from stopwhen.grammar.values import Choice, Gbnf, Grammar, Regex
 from stopwhen.grammar.vocabulary import Tokens, Vocabulary
@@ -108,12 +109,14 @@ class Compiler:
 
     def _compile(self, grammar: Grammar, lead: str, habits: layout.Habits | None) -> Parser:
         self.warm_up()
-        translation = Translation(self.tokens.split_at_controls, habits)
-        root = translation.graph(grammar, lead)
-        try:
-            return Parser(root, translation.terminals, self.tokens, grammar.param)
-        except RequestError as error:
-            raise located(error.message, grammar) from None
+        with large_grammar_turn() as on_read:
+            translation = Translation(self.tokens.split_at_controls, habits, on_read)
+            root = translation.graph(grammar, lead)
+            try:
+                return Parser(root, translation.terminals, self.tokens, grammar.param)
+            except RequestError as error:
+                problem = error.message
+        raise located(problem, grammar)
 
 
 def _layouts(grammar: Grammar, start: bytes) -> Iterator[layout.Habits | None]:

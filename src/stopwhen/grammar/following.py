@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 from collections import deque
 from typing import NamedTuple
 
@@ -12,6 +13,10 @@ from stopwhen.threads import checkpoint
 
 #: Bytes before the end of a text at which its place is kept, as a retry may go back that far.
 _MARGIN = 256
+
+
+#: Seconds with the GIL held, after which other threads are left as long again.
+_LONG_STEP = 0.005
 
 
 class _Place(NamedTuple):
@@ -42,5 +47,7 @@ class Follower:
                 self._places.append(_Place(origin, text[:reached], parser.copy(meter.param)))
                 keeps = False
             meter.charge(size * MAX_FOLLOW_SECONDS_PER_BYTE)
+            if meter.last > _LONG_STEP:
+                time.sleep(meter.last)
             checkpoint()
         return parser, reached

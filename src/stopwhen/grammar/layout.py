@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 
 from stopwhen.formats.schemas import Schema, target
 from stopwhen.grammar.graph import Either, Json, Node, Series, Times, leading_to, literal, one_of
-from stopwhen.grammar.limits import MAX_GRAMMAR_LENGTH, MAX_INDENT
+from stopwhen.grammar.limits import MAX_GRAMMAR_LENGTH, MAX_INDENT, MAX_LAYOUT_LENGTH
 from stopwhen.grammar.schema import ASSERTIONS, moved, subschemas
 from stopwhen.threads import checkpoint
 
@@ -71,7 +71,11 @@ class Skeleton:
         self.todo: list[str] = []
         self.unions: dict[Node, Schema] = {}
         self.loose: list[Node] = []
-        self.loose_length = 0
+        self.loose_length = self.keys_length = 0
+
+    @property
+    def is_within_bounds(self) -> bool:
+        return self.loose_length <= MAX_GRAMMAR_LENGTH and self.keys_length <= MAX_LAYOUT_LENGTH
 
     def build(self) -> Node | None:
         """The graph, or None if llguidance had better take the whole schema."""
@@ -82,15 +86,15 @@ class Skeleton:
 
     def finish(self, root: Node) -> bool:
         """Fill in the references under a node, and return whether that stayed within bounds."""
-        while self.todo and self.loose_length <= MAX_GRAMMAR_LENGTH:
+        while self.todo and self.is_within_bounds:
             reference = self.todo.pop()
             self.references[reference].parts = [self.value(target(reference, self.root))]
         # llguidance cannot follow alternatives that differ in their whitespace.
         mixed = leading_to(self.loose, root) if self.loose and self.unions else set()
         for union, schema in self.unions.items():
-            if union in mixed and self.loose_length <= MAX_GRAMMAR_LENGTH:
+            if union in mixed and self.is_within_bounds:
                 union.parts = [self.delegated(schema)]
-        return self.loose_length <= MAX_GRAMMAR_LENGTH
+        return self.is_within_bounds
 
     def reference(self, reference: str) -> Node:
         if reference not in self.references:
@@ -136,12 +140,15 @@ class Skeleton:
             }:
                 required = rest.pop("required", [])
                 if not rest and _suits_a_skeleton(list(fields), required):
+                    self.keys_length += sum(len(f'"{name}": ') for name in fields)
+                    if not self.is_within_bounds:
+                        return Either()
                     values = {name: self.value(field) for name, field in fields.items()}
                     return _object(values, set(required))
         return None
 
     def delegated(self, schema: Schema) -> Node:
-        if self.loose_length > MAX_GRAMMAR_LENGTH:
+        if not self.is_within_bounds:
             return Either()  # each may hold a copy of the root, and the skeleton is given up
         if any("$ref" in each for _, each in subschemas(schema)):
             inside = "#/$defs/root"

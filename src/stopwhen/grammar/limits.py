@@ -57,6 +57,9 @@ MAX_SHORTEST_TEXT = 50_000
 #: Ranges of characters in all the classes of a regular expression.
 MAX_CHARACTER_RANGES = 50_000
 
+#: Characters in the keys of a schema, with their punctuation. Past it, its spacing is not forced.
+MAX_LAYOUT_LENGTH = 12_000
+
 #: Spaces or tabs at the beginning of a line of JSON.
 MAX_INDENT = 32
 
@@ -121,6 +124,9 @@ MAX_OPEN_ITEMS = 10_000
 
 #: Lexer states that one reply may build, of 1 to 2 kB each.
 MAX_LEXER_STATES = 100_000
+
+#: Characters of a grammar that is compiled beside any other. Longer ones go one at a time.
+MAX_CONCURRENT_GRAMMAR_LENGTH = 32_768
 
 #: Compiled grammars that are kept for reuse.
 MAX_CACHED_GRAMMARS = 32

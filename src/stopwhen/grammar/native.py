@@ -46,7 +46,7 @@ def matcher(source: str, tokenizer: llguidance.LLTokenizer) -> llguidance.LLMatc
     """It never raises: ask it `is_error()` after each use."""
     checkpoint()
     return on_a_deep_stack(
-        lambda: llguidance.LLMatcher(tokenizer, source, log_level=0, limits=_LIMITS)
+        lambda: llguidance.LLMatcher(tokenizer, source, log_level=0, limits=_LIMITS), len(source)
     )
 
 
@@ -59,7 +59,8 @@ def problem(source: str) -> str:
     """Why llguidance cannot compile a grammar in its Lark, or nothing."""
     checkpoint()
     failed, messages = on_a_deep_stack(
-        lambda: llguidance.LLMatcher.validate_grammar_with_warnings(source, limits=_LIMITS)
+        lambda: llguidance.LLMatcher.validate_grammar_with_warnings(source, limits=_LIMITS),
+        len(source),
     )
     return explain(messages[0]) if failed else ""
 

@@ -17,7 +17,8 @@ from stopwhen.grammar.limits import MAX_READINGS
 from stopwhen.grammar.terminals import Terminals
 from stopwhen.grammar.vocabulary import Tokens
 
-_LONG_TOKEN = 12
+#: Bytes in a token of a forced start, past which it is read a byte at a time.
+_LONG_TOKEN = 4
 
 
 class Parser:

@@ -37,12 +37,14 @@ class Translation:
     Attributes:
         split: Finds the control tokens in literal parts.
         habits: Those of a forced start that the tidy layout of JSON does not fit.
+        on_read: Is told the characters of the grammar so far, before they are translated.
         terminals: The token terminals that were read. As in llama.cpp, even those of unused rules
             set their tokens apart from text.
     """
 
     split: Callable[[bytes], list[bytes | int]] = lambda text: [text]
     habits: layout.Habits | None = None
+    on_read: Callable[[int], None] = lambda length: None
     terminals: set[TokenSet] = field(default_factory=set, init=False)
     _arguments: dict[Arguments, Node] = field(default_factory=dict, init=False)
     _choices: dict[int, Node] = field(default_factory=dict, init=False)
@@ -148,6 +150,7 @@ class Translation:
                 f"the grammar has more characters than MAX_GRAMMAR_LENGTH ({MAX_GRAMMAR_LENGTH})",
                 param=param,
             )
+        self.on_read(self._length)
         try:
             text.encode()
         except UnicodeEncodeError:

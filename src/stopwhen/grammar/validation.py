@@ -12,6 +12,7 @@ from stopwhen.grammar import lark, schema
 from stopwhen.grammar.limits import MAX_CACHED_GRAMMARS, MAX_CACHED_TOOLS
 from stopwhen.grammar.meter import TOO_COSTLY
 from stopwhen.grammar.translation import Translation
+from stopwhen.grammar.turns import large_grammar_turn
 from stopwhen.grammar.values import Arguments, Chain, Grammar, JsonSchema, OneOf, Part, Repeat
 
 if TYPE_CHECKING:
@@ -25,13 +26,19 @@ def check(grammar: Grammar) -> None:
     Only whether its token terminals exist is left for a `Compiler` to find. A large grammar takes
     long enough that this belongs off an event loop.
     """
+    if problem := problem_with(grammar):
+        raise located(problem, grammar)
+
+
+def problem_with(grammar: Grammar) -> str:
+    """What llguidance objects to, without the search for its place. Other faults are raised."""
     from stopwhen.grammar import native
 
-    translation = Translation()
-    root = translation.graph(grammar)
-    any_token = {terminal: [0] for terminal in translation.terminals}
-    if problem := native.problem(lark.write(root, any_token)):
-        raise located(problem, grammar)
+    with large_grammar_turn() as on_read:
+        translation = Translation(on_read=on_read)
+        root = translation.graph(grammar)
+        any_token = {terminal: [0] for terminal in translation.terminals}
+        return native.problem(lark.write(root, any_token))
 
 
 @functools.lru_cache(MAX_CACHED_TOOLS)

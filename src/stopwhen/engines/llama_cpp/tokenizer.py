@@ -25,9 +25,6 @@ _CONTROL = llama.LLAMA_TOKEN_ATTR_CONTROL | llama.LLAMA_TOKEN_ATTR_UNKNOWN
 _SPECIAL = _CONTROL | llama.LLAMA_TOKEN_ATTR_USER_DEFINED
 _STRIPS = (llama.LLAMA_TOKEN_ATTR_LSTRIP, llama.LLAMA_TOKEN_ATTR_RSTRIP)
 
-#: Bytes of text for each megabyte of stack. `std::regex` takes about 500 for a character.
-_TEXT_PER_MEGABYTE = 1_024
-
 
 class LlamaTokenizer:
     """A `Tokenizer` over a `llama_vocab`, which must outlive it."""
@@ -111,8 +108,7 @@ class LlamaTokenizer:
             return tokens
         if len(text) > MAX_UNBROKEN_TEXT:
             refuse_unbroken(text, spans_words=self._spans_words)
-        megabytes = 8 + len(data) // _TEXT_PER_MEGABYTE
-        return on_a_deep_stack(lambda: self._call(data, parse_special), megabytes)
+        return on_a_deep_stack(lambda: self._call(data, parse_special), len(text))
 
     @cached_property
     def _unknown(self) -> re.Pattern[str]:
