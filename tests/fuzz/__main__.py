@@ -34,7 +34,7 @@ class Campaign:
         self.target = target
         self.takes_text = hasattr(target, "WORDS")
         self.deadline = time.process_time() + seconds
-        self.executions = 0
+        self.executions = self.taken = 0
         self.findings = {}
 
     def start(self, folder):
@@ -66,7 +66,7 @@ class Campaign:
         self.executions += 1
         try:
             with processor_limit(SLOW_SECONDS):
-                self.target.check(case)
+                self.taken += self.target.check(case)
         except BaseException as error:  # A panic in Rust is no `Exception`.
             self.note(case, error)
         if time.process_time() > self.deadline:
@@ -85,7 +85,8 @@ class Campaign:
 
     def end(self):
         print(*self.findings.values(), sep="\n\n")
-        print(f"\n{self.executions} executions, {len(self.findings)} findings", flush=True)
+        counts = f"{self.executions} executions, {self.taken} not refused"
+        print(f"\n{counts}, {len(self.findings)} findings", flush=True)
         os._exit(bool(self.findings))  # libFuzzer has no other way out.
 
 

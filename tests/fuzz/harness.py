@@ -1,6 +1,7 @@
 """What the fuzz targets share.
 
-A target is a module in `targets` with `SEEDS` and `check(case)`, which raises if it finds a fault.
+A target is a module in `targets` with `SEEDS` and `check(case)`, which raises if it finds a fault,
+and returns whether the case got past the parser's refusals.
 """
 
 import contextlib
@@ -14,6 +15,8 @@ TARGETS = sorted(path.stem for path in (Path(__file__).parent / "targets").glob(
 
 #: Divides a case that has several texts, such as a pattern and what it is tried on.
 DIVIDER = "\0"
+#: How many cuts in a row are tried. All of a long text's would leave time for few cases.
+STRETCH = 64
 
 
 class Slow(BaseException):
@@ -45,10 +48,11 @@ def random_for(case):
 
 
 def other_cuts(stream):
-    """A text or bytes one item at a time, and in a few longer pieces."""
+    """A text or bytes cut at every place in one stretch, and at a few places anywhere."""
     random = random_for(stream)
-    places = sorted({0, len(stream), *(random.randint(0, len(stream)) for _ in range(6))})
+    places = range(len(stream) + 1)
+    stretch = places[random.choice(places[:-STRETCH] or [0]) :][:STRETCH]
     return [
-        [stream[start:end] for start, end in itertools.pairwise(each)]
-        for each in (range(len(stream) + 1), places)
+        [stream[start:end] for start, end in itertools.pairwise(sorted({0, len(stream), *cuts}))]
+        for cuts in (stretch, random.choices(places, k=6))
     ]
