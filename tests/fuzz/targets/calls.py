@@ -2,7 +2,9 @@
 
 import functools
 import json
+import re
 
+from stopwhen.formats.limits import MAX_WORD_LENGTH
 from stopwhen.formats.markup import atoms
 from stopwhen.grammar import accepts
 from tests.formats.replies import pieces, plan, text_of
@@ -28,9 +30,24 @@ SEEDS = [
 ]
 WORDS = [
     *sorted({atom for seed in SEEDS for atom in atoms(seed) if 1 < len(atom.encode()) < 64}),
-    *("```\n", "\n\n", "\r\n", " " * 60, "`", "\\u", "\\ud83d", "\\x4", "\\'", '\\"', "1e999"),
+    *(
+        "```\n",
+        "\n\n",
+        "\r\n",
+        " " * 60,
+        "\n" * 60,
+        "1" * 60,
+        "`",
+        "\\u",
+        "\\ud83d",
+        "\\x4",
+        "\\'",
+        '\\"',
+        "1e999",
+    ),
     *("True", "None", "null", "[[", "]]", "{}", "<![CDATA[", "]]>", "\ufdd0", "\u2028", DIVIDER),
 ]
+LONG_NUMBER = re.compile(rf"[0-9eE.+-]{{{MAX_WORD_LENGTH}}}")
 
 
 @functools.cache
@@ -45,7 +62,8 @@ def check(case):
     for parts in other_cuts(text):
         assert summary(pieces(start, parts)) == whole, (parts, summary(pieces(start, parts)), whole)
     calls = whole[-1]
-    if not all(is_object(arguments) for _, arguments in calls):
+    # A mask ends a number long before the parser's limit, but `accepts` does not.
+    if not (all(is_object(arguments) for _, arguments in calls) or LONG_NUMBER.search(text)):
         assert not accepts(start.calls.grammar, text_of(found, "call")), calls
     return bool(calls)
 
