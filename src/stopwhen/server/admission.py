@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import time
 from collections.abc import Awaitable, Callable
 from contextlib import ExitStack
 from typing import Any, TypeVar
@@ -20,6 +21,7 @@ Result = TypeVar("Result")
 
 #: About how much memory a parsed value takes, beyond its text.
 _BYTES_A_VALUE = 48
+_LONG_SECONDS = 1
 
 
 class Admission:
@@ -31,6 +33,7 @@ class Admission:
     def __init__(self, request: Request, service: Service) -> None:
         self._request = request
         self._service = service
+        self._began = time.monotonic()
         self._held = ExitStack()
         self._pieces: list[bytes] = []
         self._size = self._values = 0
@@ -41,7 +44,8 @@ class Admission:
     def __exit__(self, _: object, error: BaseException | None, __: object) -> bool:
         self._pieces = []
         self._held.close()
-        if self._is_large or not self._size:  # An upload that broke off may have been large.
+        # An upload that broke off may have been large, and so may the reply of a long request.
+        if self._is_large or not self._size or time.monotonic() > self._began + _LONG_SECONDS:
             self._service.heap.tidy()
         if isinstance(error, ClientDisconnect):
             forget_frames(error)
