@@ -12,6 +12,7 @@ from stopwhen.formats.markup import NAME, match
 Standing = Literal["first", "natural", "doubtful"]
 
 _FENCE = re.compile(r"\s*(`{3,}(?=[^`]*$)|~{3,})")
+_MAY_BE_FENCE = re.compile(r"\n([^\S\n]*(?:```|~~~).*)")
 _QUOTES_AND_BRACKETS = "`\"'‘“«([{<*"
 #: What follows a marker that a sentence only mentions, as in "the </think> tag".
 _SENTENCE_GOES_ON = re.compile(r"[.,;:)]| [a-z]")
@@ -27,9 +28,11 @@ class Prose:
         self._line = self._last = self._fence = ""
 
     def add(self, text: str) -> None:
-        *ended, rest = text.split("\n")
-        for line in ended:
-            self._fence, self._line = self._fence_after(self._line + line), ""
+        ended, newline, rest = text.rpartition("\n")
+        if newline:  # Going back adds the whole answer again, so most lines are not looked at.
+            for line in _MAY_BE_FENCE.findall(f"\n{self._line}{ended}"):
+                self._fence = self._fence_after(line)
+            self._line = ""
         if len(self._line) < _LINE_START:
             self._line += rest
         self._last = text[-1]
