@@ -111,6 +111,8 @@ class Transcript:
                 split = end - first < len(spelt.decode(errors="replace"))
                 self._add(_Entry(start, end, ids[index : index + 1], [logprob], True, split))
                 start = end
+                if not split:
+                    first, spelt = end, b""
         elif ids or logprobs or (text and self._keeps_boundaries):
             self._add(_Entry(start, self.length, ids, logprobs, True, mid_character))
 
