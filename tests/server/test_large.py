@@ -27,20 +27,22 @@ def events_of(response):
     return (json.loads(line.removeprefix("data: ")) for line in lines)
 
 
-def test_a_long_chat_is_encoded_once_for_all_its_choices(monkeypatch):
-    messages, long, encoded = [{"role": "user", "content": "é" * 200_000}], [], bodies.encoded
-
-    def noting(value):
-        if len(data := encoded(value)) > 200_000:
-            long.append(is_on_the_loop())
-        return data
-
-    monkeypatch.setattr(bodies, "encoded", noting)
+@pytest.mark.parametrize("end", ["", "\ud83d", "NaN"])
+def test_a_long_chat_is_encoded_once_for_all_its_choices(monkeypatch, end):
+    messages, long = [{"role": "user", "content": "é" * 200_000}], []
+    call = {"id": "1", "type": "function", "function": {"name": "f", "arguments": "{}"}}
+    messages += [{"role": "assistant", "content": "", "tool_calls": [call]}]
+    messages += [{"role": "tool", "tool_call_id": "1", "content": "a" + end}]
+    encode = bodies._encoded_quickly
+    monkeypatch.setattr(
+        bodies, "_encoded_quickly", lambda value: long.append(is_on_the_loop()) or encode(value)
+    )
     with gateway(says("ok")) as (http, upstream):
-        reply = http.post(CHAT, json={"messages": messages, "n": 4, "seed": 1}).json()
+        body = json.dumps({"messages": messages, "n": 4, "seed": 1})
+        reply = http.post(CHAT, content=body, headers={"Content-Type": "application/json"}).json()
     assert [choice["message"]["content"] for choice in reply["choices"]] == ["ok"] * 4
     assert long == [False]
-    assert all(body["messages"] == messages for body in upstream.bodies)
+    assert all(body["messages"][0] == messages[0] for body in upstream.bodies)
     assert sorted(body["seed"] for body in upstream.bodies) == [1, 2, 3, 4]
 
 

@@ -5,7 +5,10 @@ from __future__ import annotations
 import asyncio
 import json
 from collections.abc import AsyncIterator, Mapping, Sequence
+from contextlib import suppress
 from typing import Any, TypeAlias
+
+from pydantic_core import to_json
 
 from stopwhen.engines.memo import Memo
 from stopwhen.errors import RequestError
@@ -51,8 +54,16 @@ def _shared(name: str, value: Any, memo: Memo) -> bytes:
     if _is_small(value):
         return encoded(value)
     # Comparing is quick, since the choices' values are, or are made of, the same objects.
-    first, data = memo.once(("encoded", name), lambda: (value, encoded(value)))
-    return data if value is first or value == first else encoded(value)
+    first, data = memo.once(("encoded", name), lambda: (value, _encoded_quickly(value)))
+    return data if value is first or value == first else _encoded_quickly(value)
+
+
+def _encoded_quickly(value: Any) -> bytes:
+    """It keeps the GIL a fraction as long, but takes no lone surrogate and refuses no NaN."""
+    with suppress(ValueError):
+        if b"NaN" not in (data := to_json(value)) and b"Infinity" not in data:
+            return data
+    return encoded(value)
 
 
 def _is_small(value: Any) -> bool:
