@@ -3,12 +3,14 @@
 import asyncio
 import threading
 
+import pytest
+
 import stopwhen as sw
 from stopwhen.generation import opening
 from stopwhen.rules.ban import _BanMatcher
 from stopwhen.rules.watching import reader
 from stopwhen.rules.watching.buffer import STRIDE
-from tests.scripted import ScriptedEngine
+from tests.scripted import ScriptedEngine, scripted
 
 
 def most_read_in_a_turn(monkeypatch, script, **params):
@@ -55,3 +57,13 @@ def test_a_rule_is_compiled_and_a_start_split_once_and_off_the_loop(monkeypatch)
     reply = asyncio.run(llm.chat("Hi", start="a", stop=".", n=4))
     assert [choice.text for choice in reply.choices] == ["abc"] * 4
     assert len(threads) == 1 and threads[0] is not threading.current_thread()
+
+
+@pytest.mark.parametrize("words", range(200, 216, 3))
+def test_a_ban_checks_what_a_stop_leaves_without_reading_it_all_again(words, monkeypatch):
+    script = ["word "] * words + ["as ", "an ", "A", "I", "x", "."]
+    params = {"stop_when": sw.ban("as an AI", retries=0), "stop": "x."}
+    assert most_read_in_a_turn(monkeypatch, [script], **params)[0] < 100
+    with scripted(script) as (llm, _):
+        reply = llm.chat("Hi", **params)
+    assert (reply.text, reply.stopped_by.match) == ("word " * words, "as an AI")

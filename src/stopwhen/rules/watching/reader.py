@@ -249,8 +249,10 @@ class Reader:
         Args:
             eos: The text of the EOS token, if that was read last. It is no part of the answer.
         """
-        if self.hit:
+        if hit := self.hit:
             self.unsent[self.part] += self.release()
+            if hit.leaf.action == "retry":  # Text that it let go by may be a match after a stop.
+                self._recall(max(hit.text_end, self._buffer.forced))
         elif not self.closed:
             self._buffer.eos = len(eos)
             self.close(ending)
@@ -414,6 +416,13 @@ class Reader:
         # Text before the cut may belong to another rule's match once the reply has gone back.
         if not self.hit or self.action == "stop":
             self.unsent[self.part] += self.release()
+
+    def _recall(self, position: int) -> None:
+        """Hold again the text from a position onward, as far as it has not been taken."""
+        unsent = self.unsent[self.part]
+        if count := min(len(unsent), self.released_after(self.offset_of(position))):
+            self.unsent[self.part] = unsent[:-count]
+            self._released -= count
 
     def _enter(self, part: Part, ending: Ending) -> Iterator[Query]:
         if self.hit:

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import sys
-from bisect import bisect_right
+from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Mapping
 from functools import partial
 from typing import NamedTuple, Protocol, TypeAlias
 
+from stopwhen.rules.ban import Ban
 from stopwhen.rules.base import Check, Search, TokenRule
 from stopwhen.rules.limits import MAX_LOOKBEHIND
 from stopwhen.rules.loop import Loop
@@ -120,6 +121,7 @@ class SearchTracker:
         self._buffer = buffer
         self._base = self._position = position
         self._matcher: Matcher | None = None
+        self._marks = [(position, position)]  # A length, and where a match could begin by then.
         if self._leaf.reads(buffer.part):
             buffer.budget.charge(buffer.length - position if position else buffer.forced)
             before = buffer.read(max(self._horizon, position - MAX_LOOKBEHIND), position)
@@ -163,9 +165,15 @@ class SearchTracker:
                 self._matcher = None
         return self._hit
 
+    def mark(self) -> None:
+        """Note how much of the text `conclude` need not read again, if the rule can skip any."""
+        if self._matcher and self._cutting and isinstance(self._rule, Regex | Ban):
+            self._marks.append((self._position, self._position - self.held))
+
     def conclude(self, stop: Hit) -> Hit | None:
         """A match in the text as another rule's stop would leave it, such as a word at its end."""
-        buffer, base, leaf = self._buffer, self._base, self._leaf
+        buffer, leaf, marks = self._buffer, self._leaf, self._marks
+        _, base = marks[max(0, bisect_left(marks, (stop.text_end,)) - 1)]
         if not (leaf.reads(buffer.part) and base < stop.text_end):
             return None
         before = buffer.read(max(self._horizon, base - MAX_LOOKBEHIND), base)
@@ -173,7 +181,7 @@ class SearchTracker:
         match = matcher.feed(buffer.read(base, stop.text_end)) or matcher.finish()
         if match is None or buffer.protects(base + match.end, leaf):
             return None
-        return self._hit_of(match, stop.settled, protected=False)
+        return self._hit_of(match, base, stop.settled, protected=False)
 
     def _settle(self, match: Match, settled: int) -> None:
         end = self._base + match.end
@@ -181,11 +189,12 @@ class SearchTracker:
         if protected and self._strict:
             self._begin(self._buffer, end)
         else:
-            self._matcher, self._hit = None, self._hit_of(match, settled, protected=protected)
+            self._matcher = None
+            self._hit = self._hit_of(match, self._base, settled, protected=protected)
 
-    def _hit_of(self, match: Match, settled: int, *, protected: bool) -> Hit:
-        start, end, leaf = self._base + match.start, self._base + match.end, self._leaf
-        cut = start if match.cut is None else self._base + match.cut
+    def _hit_of(self, match: Match, base: int, settled: int, *, protected: bool) -> Hit:
+        start, end, leaf = base + match.start, base + match.end, self._leaf
+        cut = start if match.cut is None else base + match.cut
         reason = match.finish_reason
         return Hit(settled, start, leaf.order, end, cut, protected, leaf, reason, self._horizon)
 

@@ -28,6 +28,9 @@ from stopwhen.rules.watching.trackers import (
     TrackerFactory,
 )
 
+#: How often a ban notes its place, and so how much it reads again at another rule's stop.
+_READS_A_MARK = 16
+
 
 class AnyTracker:
     """The first hit of several trackers."""
@@ -61,9 +64,15 @@ class ValidatingTracker(AnyTracker):
         super().__init__(trackers)
         single = (each for each in trackers if isinstance(each, CheckTracker | SearchTracker))
         self._validators = [each for each in single if each.validates]
+        self._reads = 0
 
     def advance(self) -> Hit | Question | None:
         found = super().advance()
+        self._reads += 1
+        if not (found or self._reads % _READS_A_MARK):
+            for each in self._validators:
+                if isinstance(each, SearchTracker):
+                    each.mark()
         if not isinstance(found, Hit):
             return found
         if found.leaf.action == "stop" and not isinstance(found.leaf.rule, Require):
