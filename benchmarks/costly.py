@@ -29,6 +29,7 @@ class Costly:
         expected: Each status, or name of a limit, that is a right answer. Any client may leave.
         patience: Seconds after which they leave.
         distinct: Whether their bytes differ, so that no cache serves one from another's work.
+        fills: Whether they are more than the open files allow, so that anyone may get a 429.
     """
 
     name: str
@@ -37,6 +38,7 @@ class Costly:
     clients: int = 1
     patience: float = 2.0
     distinct: bool = False
+    fills: bool = False
     gateway: bool = False
 
     @cached_property
@@ -247,7 +249,7 @@ COSTLY = [
            "429 closed", clients=100, patience=3),
     # In front of a server.
     Costly("gateway: 600 streams", lambda _: chat("SLOW", stream=True), "200 429", clients=600,
-           patience=6, gateway=True),
+           patience=6, fills=True, gateway=True),
     Costly("gateway: a 2 MB chat, n=128", lambda _: chat(prose(2 * MB), n=128), patience=8,
            gateway=True),
     Costly("gateway: 20 chats of 2 MB that fail", lambda _: chat("REFUSE" + prose(2 * MB)), "502",

@@ -28,15 +28,11 @@ HEALTH = b"GET /health HTTP/1.1\r\nHost: x\r\nConnection: close\r\n\r\n"
 
 
 class Probe:
-    """Sends one request again and again.
-
-    Attributes:
-        refused: How many times it got anything but a whole reply.
-    """
+    """Sends one request again and again."""
 
     def __init__(self, server: Server, data: bytes) -> None:
         self.seconds: list[float] = []
-        self.refused = 0
+        self.outcomes: set[str] = set()
         self._url = server.url
         self._process = psutil.Process(server.process.pid)
         self._data = data
@@ -44,7 +40,7 @@ class Probe:
     async def run(self, over: asyncio.Event) -> None:
         while not over.is_set():
             began = self._now()
-            self.refused += await exchange(self._url, self._data, patience=20) != "200"
+            self.outcomes.add(await exchange(self._url, self._data, patience=20))
             self.seconds.append(self._now() - began)
             await asyncio.sleep(0.03)
 
@@ -77,10 +73,11 @@ async def beside(server: Server, costly: Costly, usual: float) -> bool:
     await watching
     del costly.data
 
+    allowed = {"200", "429"} if costly.fills else {"200"}
     misses = {
         "slow": max(small.seconds) > max(MOST_TIMES * usual, usual + MOST_ADDED),
         "health": max(health.seconds) > MOST_HEALTH,
-        f"{small.refused + health.refused} refused": small.refused + health.refused,
+        "refused": small.outcomes - allowed or health.outcomes != {"200"},
         "outcome": costly.unexpected(outcomes),
     }
     missed = ", ".join(name for name, happened in misses.items() if happened)

@@ -11,6 +11,9 @@ from starlette.types import Receive
 from stopwhen.errors import RequestError, busy
 from stopwhen.server import limits
 
+#: Large uploads that are read on in one turn of the event loop, by up to 256 kB each.
+_AT_ONCE = 4
+
 
 class Uploads:
     """Receives bodies. Past the budget, the one that has held the most for longest is refused.
@@ -24,6 +27,7 @@ class Uploads:
     def __init__(self) -> None:
         self.size = 0
         self._unfinished: set[_Upload] = set()
+        self._turns = asyncio.Semaphore(_AT_ONCE)
 
     async def receive(self, request: Request) -> list[bytes]:
         """The whole body, in the pieces that it came in.
@@ -66,6 +70,9 @@ class Uploads:
                 self._drop(max(self._unfinished, key=_Upload.byte_seconds))
             if upload.size > limits.MAX_BODY_BYTES or upload not in self._unfinished:
                 break
+            if len(piece) > limits.SMALL_BODY_BYTES:
+                async with self._turns:
+                    await asyncio.sleep(0)
         return False
 
     def _drop(self, upload: _Upload) -> None:
