@@ -14,7 +14,7 @@ from stopwhen.grammar.checking.matcher import SchemaMatcher
 from stopwhen.grammar.checking.nodes import ANYTHING, Node, parse
 from stopwhen.grammar.limits import MAX_CACHED_GRAMMARS, MAX_MASK_BRANCHES, MAX_SCHEMA_RETRIES
 from stopwhen.grammar.schema import check_size, prepare, subschemas, without_unknown_formats
-from stopwhen.grammar.validation import check
+from stopwhen.grammar.validation import check, problem_with
 from stopwhen.grammar.values import JsonSchema
 from stopwhen.rules.base import Search
 from stopwhen.rules.matcher import Matcher
@@ -92,8 +92,7 @@ def _servers_graph(grammar: JsonSchema) -> Node:
 def _split(grammar: JsonSchema, param: str) -> tuple[JsonSchema, Conformance | None]:
     check_size(grammar)
     with contextlib.suppress(RequestError):
-        check(grammar)
-        if not _fools_a_mask(grammar):
+        if not (problem_with(grammar) or _fools_a_mask(grammar)):
             return without_unknown_formats(grammar), None
     with bounded_depth(param):
         root = drafts.read(grammar)
