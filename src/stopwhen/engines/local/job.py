@@ -34,6 +34,7 @@ class Job:
         tokens: The prompt, then every token chosen so far.
         scoring: Whether the prompt's own logprobs are still to be worked out.
         reuses_cache: Whether the prompt may start from what a slot already holds.
+        has_dry: Whether its first sample sets DRY up, which can be slow.
         draft: Guesses at the tokens that come next.
         done: Whether the last step has been made.
     """
@@ -63,6 +64,7 @@ class Job:
         if "samplers" not in params and settings["adaptive_target"] >= 0:
             # llama-server ignores a target unless `samplers` lists adaptive_p. We drop nothing.
             settings["samplers"] = [*settings["samplers"], "adaptive_p"]
+        self.has_dry = bool(settings["dry_multiplier"])
         given = settings.get("logit_bias", ())
         amounts = memo.once(repr(given), lambda: amounts_of(given, tokenizer)) if given else {}
         penalty = settings.get("repetition_penalty", 1)

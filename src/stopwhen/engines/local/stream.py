@@ -34,7 +34,7 @@ class JobStream:
         self.cancelled = False
         self.last_sent: float | None = None
         self.busy = False
-        self.is_slow = job.is_constrained
+        self.is_slow = job.is_constrained or job.has_dry
         self._wake = wake
         self._loop = asyncio.get_running_loop()
         self._outputs: asyncio.Queue[JobOutput] = asyncio.Queue()
