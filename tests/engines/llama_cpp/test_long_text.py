@@ -1,23 +1,19 @@
 """A long text is tokenized in parts, with llama.cpp on the whole text as the oracle."""
 
-import contextlib
 import random
 import subprocess
 import sys
 
-import llama_cpp
 import pytest
 
-from stopwhen.engines.llama_cpp import log
 from stopwhen.engines.llama_cpp.long_text import SHORT, refuse_unbroken
-from stopwhen.engines.llama_cpp.tokenizer import LlamaTokenizer
 from stopwhen.engines.local.limits import MAX_UNBROKEN_TEXT
 from stopwhen.engines.memo import Memo
 from stopwhen.engines.prompt import PromptReader
 from stopwhen.engines.protocol import Request
 from stopwhen.engines.template import Rendered
 from stopwhen.errors import RequestError
-from tests.upstream import llama_cpp_source
+from tests.engines.llama_cpp.vocabularies import opened
 
 WORDS = [
     "word",
@@ -35,17 +31,6 @@ WORDS = [
     "|>",
     " ",
 ]
-
-
-@contextlib.contextmanager
-def opened(name):
-    log.capture()
-    settings = llama_cpp.llama_model_default_params()
-    settings.vocab_only = True
-    path = llama_cpp_source() / "models" / f"ggml-vocab-{name}.gguf"
-    model = llama_cpp.llama_model_load_from_file(bytes(path), settings)
-    yield LlamaTokenizer(llama_cpp.llama_model_get_vocab(model))
-    llama_cpp.llama_model_free(model)
 
 
 # Phi-3's special tokens strip whitespace, and GPT-NeoX's are runs of spaces, which overlap.
@@ -97,7 +82,7 @@ def test_llama_cpp_is_given_little_at_a_time_of_what_it_is_slow_on(tokenizer, un
 
 def test_one_long_word_does_not_end_the_process():
     code = (
-        "from tests.engines.llama_cpp.test_long_text import opened\n"
+        "from tests.engines.llama_cpp.vocabularies import opened\n"
         "with opened('falcon') as tokenizer:\n"
         "    tokens = tokenizer.encode('=' * 60_000, parse_special=True)\n"
         "    assert tokenizer.decode(tokens) == b'=' * 60_000"

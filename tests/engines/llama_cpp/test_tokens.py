@@ -1,16 +1,13 @@
 """Control tokens, end tokens and tokenizers, with the real model and real vocabularies."""
 
-import llama_cpp
 import pytest
 
 import stopwhen as sw
-from stopwhen.engines.llama_cpp import log
-from stopwhen.engines.llama_cpp.tokenizer import LlamaTokenizer
 from stopwhen.engines.prompt import PromptReader
 from stopwhen.engines.protocol import Request
 from stopwhen.engines.template import ChatTemplate
 from stopwhen.transcript import TokenSpan
-from tests.upstream import llama_cpp_source
+from tests.engines.llama_cpp.vocabularies import opened
 
 END_OF_TEXT, IM_START, IM_END = 0, 1, 2
 
@@ -43,13 +40,8 @@ def test_an_emoji_split_over_tokens_is_whole_and_can_be_a_stop(llm):
 
 @pytest.fixture(scope="module", params=["llama-spm", "qwen2", "llama-bpe"])
 def tokenizer(request):
-    log.capture()
-    settings = llama_cpp.llama_model_default_params()
-    settings.vocab_only = True
-    path = llama_cpp_source() / "models" / f"ggml-vocab-{request.param}.gguf"
-    model = llama_cpp.llama_model_load_from_file(bytes(path), settings)
-    yield LlamaTokenizer(llama_cpp.llama_model_get_vocab(model))
-    llama_cpp.llama_model_free(model)
+    with opened(request.param) as tokenizer:
+        yield tokenizer
 
 
 @pytest.mark.parametrize("text", ["word", " two words", "\n🦩 é", '{"a": 1}'])
