@@ -1,6 +1,7 @@
 """Sockets that are slow, silent or too many."""
 
 import contextlib
+import itertools
 import json
 import subprocess
 import sys
@@ -109,6 +110,17 @@ def test_waiting_connections_make_way_and_a_running_request_does_not(sent):
         assert (b"MAX_CONNECTIONS" in until_closed(oldest)) == (sent != HEALTH)
         assert httpx.post(url + ROUTE, json={"prompt": "a"}).json()["choices"][0]["text"] == "b"
         assert engine.open == 1
+
+
+def test_a_client_that_does_not_read_makes_way_too(monkeypatch):
+    monkeypatch.setattr(limits, "MAX_STALL_SECONDS", 600)
+    engine = ScriptedEngine(itertools.repeat("a" * 2**16))
+    with serving(engine, files=32) as url, contextlib.ExitStack() as stack:
+        stack.enter_context(connected(url, posting(ROUTE, {"prompt": "a", "stream": True})))
+        eventually(lambda: engine.sent > 1_000)  # It has filled every buffer.
+        for _ in range(40):
+            stack.enter_context(connected(url, b"GET /"))
+        eventually(lambda: not engine.open)
 
 
 def test_unread_responses_share_a_budget(monkeypatch):

@@ -165,9 +165,10 @@ def test_health_shows_the_engines_fault():
     async def broken():
         return Status(fault="out of memory")
 
-    with server("a") as (http, engine):
-        engine.status = broken
-        response = http.get("/health")
+    engine = ScriptedEngine("a")
+    engine.status = broken
+    with serving(engine) as url:
+        response = httpx.get(f"{url}/health")
     assert (response.status_code, response.json()["reason"]) == (503, "out of memory")
 
 

@@ -243,4 +243,4 @@ def _is_id_list(given: object) -> TypeGuard[Sequence[SupportsInt]]:
     if not isinstance(given, Sequence) or isinstance(given, bytes | bytearray) or not given:
         return False
     kinds = {type(each) for each in given}
-    return all(issubclass(kind, Integral) and kind is not bool for kind in kinds)
+    return bool not in kinds and all(issubclass(kind, Integral) for kind in kinds)

@@ -21,6 +21,7 @@ class Phase(Enum):
     HEAD = auto()  # the rest of a request's line and headers
     BODY = auto()  # the rest of a body, which the application times
     SURPLUS = auto()  # the rest of a body that has already been answered
+    READER = auto()  # the client to read what it has been sent
     RESPONSE = auto()  # the application
 
 
@@ -147,6 +148,14 @@ class Connection(HttpToolsProtocol):
         super().on_response_complete()
         self._settle()
 
+    def pause_writing(self) -> None:
+        super().pause_writing()
+        self._settle()
+
+    def resume_writing(self) -> None:
+        super().resume_writing()
+        self._settle()
+
     def send_400_response(self, msg: str) -> None:
         self.dismiss(RequestError("this is not a valid HTTP request"))
 
@@ -178,7 +187,9 @@ class Connection(HttpToolsProtocol):
             self.flow.resume_reading()
 
     def _settle(self) -> None:
-        if self._unanswered:
+        if self._unanswered and self.flow.write_paused:
+            self._enter(Phase.READER)
+        elif self._unanswered:
             is_awaited = self._in_body and len(self._unanswered) == 1
             self._enter(Phase.BODY if is_awaited else Phase.RESPONSE)
         elif self._in_body:
