@@ -165,10 +165,9 @@ def test_health_shows_the_engines_fault():
     async def broken():
         return Status(fault="out of memory")
 
-    engine = ScriptedEngine("a")
-    engine.status = broken
-    with serving(engine) as url:
-        response = httpx.get(f"{url}/health")
+    with server("a") as (http, engine):
+        engine.status = broken
+        response = http.get("/health")
     assert (response.status_code, response.json()["reason"]) == (503, "out of memory")
 
 

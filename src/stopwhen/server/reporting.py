@@ -29,7 +29,7 @@ _HEALTH_SECONDS, _METRICS_SECONDS = 3, 0.5
 def add_reporting_routes(app: FastAPI, service: Service) -> None:
     engine = service.engine
     about = {"object": "model", "created": int(time.time()), "owned_by": "stopwhen"}
-    status, model_list = _Shared(engine.status), _Shared(engine.model_list)
+    status, model_list = _Shared(lambda: engine.status()), _Shared(lambda: engine.model_list())
     of_workers = len(service.settings.occupancy.counts) > 1
     add_relayed_routes(app, service)
 
