@@ -85,7 +85,7 @@ class _Job(Generic[Result]):
     def pause(self) -> None:
         """Sleep so that all long jobs together contend for the GIL about as one would."""
         _long_jobs.add(self)
-        used = min(time.thread_time() - self._used, _HEAD_START)
+        used = min(max(time.thread_time() - self._used, 0), _HEAD_START)
         self._total += used
         # It does not give way to jobs that have had far more, so a brief one is soon done.
         rivals = sum(other._total <= 2 * self._total for other in _long_jobs.copy()) - 1

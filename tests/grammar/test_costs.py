@@ -74,6 +74,7 @@ def slow_clock(monkeypatch):
 
 def test_a_reply_whose_masks_stay_slow_is_refused(slow_clock, monkeypatch):
     monkeypatch.setattr("stopwhen.grammar.constraint.MAX_FOLLOW_SECONDS_PER_TOKEN", 1)
+    monkeypatch.setattr("stopwhen.grammar.constraint.MAX_MASK_SECONDS_PER_TOKEN", 0.01)
     constraint = Toy().compiler.constrain(Gbnf("root ::= [a-z]+"))
     with pytest.raises(RequestError, match="MAX_MASK_SECONDS") as refusal:
         generate(constraint, BYTES, lambda _: np.zeros(len(BYTES.pieces), np.float32), limit=250)

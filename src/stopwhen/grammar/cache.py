@@ -26,8 +26,6 @@ class Cache(Generic[Value]):
         with self._lock:
             entry = self._entries.pop(key, None) or (threading.Lock(), [])
             making, made = self._entries[key] = entry
-            if len(self._entries) > self._size:
-                del self._entries[next(iter(self._entries))]
         if not made:
             acquire(making)
             try:
@@ -35,4 +33,13 @@ class Cache(Generic[Value]):
                     made.append(make())
             finally:
                 making.release()
+                self._trim(key)
         return made[0]
+
+    def _trim(self, key: Hashable) -> None:
+        """Only a value that was made takes another's place."""
+        with self._lock:
+            if key in self._entries and not self._entries[key][1]:
+                del self._entries[key]
+            while len(self._entries) > self._size:
+                del self._entries[next(iter(self._entries))]

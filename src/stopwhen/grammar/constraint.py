@@ -140,8 +140,9 @@ class Constraint:
     def _mask_of(self, parser: Parser) -> NDArray[np.bool_]:
         if self._mask is None:
             self._masking.start()
-            self._mask = parser.allowed()
+            mask = parser.allowed()
             self._masking.charge(MAX_MASK_SECONDS_PER_TOKEN)
+            self._mask = mask  # Only now, or a refusal that a draft met could be got round.
         return self._mask
 
     def _allowed(self) -> NDArray[np.bool_]:

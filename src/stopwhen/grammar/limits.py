@@ -101,10 +101,10 @@ MAX_MASK_FUEL = 500_000
 MAX_MASK_ITEMS = 5_000_000
 
 #: Seconds of processor time that one reply's masks may take, beyond what its tokens give back.
-MAX_MASK_SECONDS = 10
+MAX_MASK_SECONDS = 20
 
 #: Seconds that each mask gives back to `MAX_MASK_SECONDS`. An ordinary one takes under 0.001.
-MAX_MASK_SECONDS_PER_TOKEN = 0.05
+MAX_MASK_SECONDS_PER_TOKEN = 0.25
 
 #: Seconds of processor time to follow a forced start, or a reply, through a grammar.
 MAX_FOLLOW_SECONDS = 0.5

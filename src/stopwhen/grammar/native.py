@@ -11,8 +11,8 @@ import llguidance
 import numpy as np
 from numpy.typing import NDArray
 
+from stopwhen.deep_stack import on_a_deep_stack
 from stopwhen.grammar import limits
-from stopwhen.grammar.deep_stack import on_a_deep_stack
 from stopwhen.threads import checkpoint
 
 _LIMITS = llguidance.LLParserLimits(

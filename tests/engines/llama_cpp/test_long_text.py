@@ -1,12 +1,13 @@
 """A long text is tokenized in parts, with llama.cpp on the whole text as the oracle."""
 
+import base64
 import random
 import subprocess
 import sys
 
 import pytest
 
-from stopwhen.engines.llama_cpp.long_text import SHORT, refuse_unbroken
+from stopwhen.engines.llama_cpp.long_text import SHORT, refuse_unbroken, runs_of
 from stopwhen.engines.local.limits import MAX_UNBROKEN_TEXT
 from stopwhen.engines.memo import Memo
 from stopwhen.engines.prompt import PromptReader
@@ -93,11 +94,19 @@ def test_one_long_word_does_not_end_the_process():
 @pytest.mark.parametrize("unit", ["a", "1", " ", "=,", "/\n", "a ", "漢"])
 def test_a_word_too_long_for_any_stack_is_refused(unit):
     longest = (unit * MAX_UNBROKEN_TEXT)[:MAX_UNBROKEN_TEXT]
-    refuse_unbroken(("1,1" if unit[0] in " =/" else "1,1,") + longest, spans_words=True)
+    refuse_unbroken(("1,1" if unit[0] in " =/" else "1,1,") + longest, runs_of([b"a1", b"of the"]))
     with pytest.raises(RequestError, match="MAX_UNBROKEN_TEXT"):
-        refuse_unbroken(f"1,1,{longest}{unit}", spans_words=True)
+        refuse_unbroken(f"1,1,{longest}{unit}", runs_of([b"a1", b"of the"]))
 
 
 @pytest.mark.parametrize("unit", ["Да, так. ", '{"a":1,"b":[2]}', "漢字。\n", "word "])
 def test_ordinary_text_is_not(unit):
-    assert refuse_unbroken(unit * MAX_UNBROKEN_TEXT, spans_words=False) is None
+    assert refuse_unbroken(unit * MAX_UNBROKEN_TEXT, runs_of([b"a1"])) is None
+
+
+def test_base64_is_many_words_unless_the_vocabulary_joins_letters_to_digits():
+    text = base64.b64encode(random.Random(0).randbytes(MAX_UNBROKEN_TEXT)).decode()
+    assert refuse_unbroken(text, runs_of([b"abc", b"12"])) is None
+    with pytest.raises(RequestError) as refusal:
+        refuse_unbroken(text, runs_of([b"abc12"]))
+    assert refusal.value.code == "context_length_exceeded"

@@ -90,3 +90,50 @@ def test_requests_that_share_the_slots_evenly_are_not_preempted():
     with ThreadPoolExecutor() as threads:
         list(threads.map(lambda row: llm.complete(f"{row}", max_tokens=30), range(6)))
     assert toy.tokens_read == 6 * 30
+
+
+def test_a_run_of_small_requests_preempts_a_large_one_once():
+    toy, turn = Toy(slots=4), threading.Semaphore(0)
+    llm, scheduler = over(toy)
+    prompts = [letter * 300 for letter in "abcd"]
+    toy.before_pass = lambda: turn.acquire(timeout=60)
+    with ThreadPoolExecutor() as threads:
+        large = threads.submit(llm.complete, prompts, max_tokens=2000)
+        eventually(lambda: turn.release() or scheduler.status().running == 4)
+        for _ in range(5):
+            small = threads.submit(llm.complete, "!", max_tokens=1)
+            eventually(lambda: turn.release() or small.done())  # noqa: B023
+            turn.release(3)
+        turn.release(10_000)
+        large.result()
+    starts = [entry for batch in toy.passes for entry in batch if not entry.position]
+    assert sum(entry.tokens[0] != ord("!") for entry in starts) == 4 + 1
+
+
+def test_requests_take_turns_at_a_single_slot():
+    toy, queued = Toy(slots=1), threading.Event()
+    toy.before_pass = lambda: queued.wait(60)
+    llm, scheduler = over(toy)
+    with ThreadPoolExecutor() as threads:
+        threads.submit(llm.complete, "x", n=16, max_tokens=5)
+        eventually(lambda: scheduler.status().waiting == 15)
+        threads.submit(llm.complete, "!", max_tokens=1)
+        eventually(lambda: scheduler.status().waiting == 16)
+        queued.set()
+    assert [batch[0].tokens for batch in toy.passes].index([ord("!")]) <= 10
+
+
+def test_a_request_that_waits_for_a_shared_prefix_does_not_block_the_queue(monkeypatch):
+    entered, released, forced = threading.Event(), threading.Event(), Constraint.forced
+    monkeypatch.setattr(
+        Constraint, "forced", lambda self: entered.set() or (released.wait(60) and forced(self))
+    )
+    llm, scheduler = over(Toy(slots=4))
+    with ThreadPoolExecutor() as threads:
+        threads.submit(llm.complete, "x" * 200, grammar=LETTERS, max_tokens=1)
+        assert entered.wait(60)
+        sharing = threads.submit(llm.complete, "x" * 200, max_tokens=1)
+        eventually(lambda: scheduler.status().waiting == 1)
+        assert llm.complete("y", max_tokens=5).text == expected("y", 5)
+        assert not sharing.done()
+        released.set()

@@ -16,8 +16,14 @@ from stopwhen.threads import checkpoint
 #: Bytes of any text that llama.cpp reads in a few milliseconds, and on a usual stack.
 SHORT = 2_048
 
-#: What one match of a pre-tokenizer's pattern can span; and of those few whose tokens span words.
-_KINDS, _WORDS = (r"[^\s,.]", r"[\W_]"), r"(?:[^\W\d]| )"
+#: What one match of any pre-tokenizer's pattern can span: letters, digits, or spaces and marks.
+_RUNS = (r"[^\W\d_]", r"\d", r"[\W_]")
+
+#: What those of a few can span too, each with a kind of token that only such a vocabulary has.
+_WIDER_RUNS = {
+    r"[^\s,.]": re.compile(rb" ?[a-z]+\d+"),
+    r"(?:[^\W\d]| )": re.compile(rb" ?[a-z]+ [a-z]+"),
+}
 
 #: Characters that are searched between two checkpoints.
 _BLOCK = 16_384
@@ -74,9 +80,15 @@ def split_at_fallbacks(text: str, unknown: re.Pattern[str]) -> Iterator[str]:
     yield text[start:]
 
 
-def refuse_unbroken(text: str, *, spans_words: bool) -> None:
+def runs_of(pieces: Sequence[bytes]) -> list[str]:
+    """The classes of characters that a vocabulary's pre-tokenizer may take as one word."""
+    wider = [run for run, sign in _WIDER_RUNS.items() if any(map(sign.fullmatch, pieces))]
+    return [*_RUNS, *wider]
+
+
+def refuse_unbroken(text: str, runs: Sequence[str]) -> None:
     """Refuse a word on which `std::regex`, which recurses for each character, would overflow."""
-    for kind in (*_KINDS, _WORDS) if spans_words else _KINDS:
+    for kind in runs:
         run, length = re.compile(f"{kind}*"), 0
         for start in range(0, len(text), _BLOCK):
             checkpoint()
@@ -85,7 +97,8 @@ def refuse_unbroken(text: str, *, spans_words: bool) -> None:
             if length + opening > MAX_UNBROKEN_TEXT:
                 raise RequestError(
                     "the text has a word, or a run of spaces or marks, of more characters than "
-                    f"MAX_UNBROKEN_TEXT ({MAX_UNBROKEN_TEXT}), which cannot be tokenized"
+                    f"MAX_UNBROKEN_TEXT ({MAX_UNBROKEN_TEXT}), which cannot be tokenized",
+                    code="context_length_exceeded",
                 )
             length = length + opening if opening == len(block) else _length(run, block[::-1])
 

@@ -10,15 +10,16 @@ from typing import Any
 
 import llama_cpp as llama
 
+from stopwhen.deep_stack import on_a_deep_stack
 from stopwhen.engines.llama_cpp.long_text import (
     SHORT,
     Special,
     refuse_unbroken,
+    runs_of,
     split_at_fallbacks,
     split_at_specials,
 )
 from stopwhen.engines.local.limits import MAX_UNBROKEN_TEXT
-from stopwhen.grammar.deep_stack import on_a_deep_stack
 from stopwhen.threads import checkpoint
 
 _CONTROL = llama.LLAMA_TOKEN_ATTR_CONTROL | llama.LLAMA_TOKEN_ATTR_UNKNOWN
@@ -107,7 +108,7 @@ class LlamaTokenizer:
                 tokens += self._call(part.encode(errors="surrogateescape"), parse_special)[added:]
             return tokens
         if len(text) > MAX_UNBROKEN_TEXT:
-            refuse_unbroken(text, spans_words=self._spans_words)
+            refuse_unbroken(text, self._runs)
         return on_a_deep_stack(lambda: self._call(data, parse_special), len(text))
 
     @cached_property
@@ -122,8 +123,8 @@ class LlamaTokenizer:
         return re.compile(f"[^{re.escape(''.join(sorted(known)))}]")
 
     @cached_property
-    def _spans_words(self) -> bool:
-        return any(re.fullmatch(rb" ?[a-z]+ [a-z]+", piece) for piece in self.pieces)
+    def _runs(self) -> list[str]:
+        return runs_of(self.pieces)
 
     def _special(self, token: int, kind: int) -> Special:
         text = llama.llama_vocab_get_text(self._vocabulary, token)

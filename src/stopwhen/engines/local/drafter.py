@@ -85,15 +85,15 @@ class Drafter:
         self._folded_prompt = b" " + self._text.translate(_FOLD) if constrained else b""
 
     def draft(
-        self, history: Sequence[int], constraint: Constraint | None, size: int, floor: float
+        self, history: Sequence[int], constraint: Constraint | None, size: int, least: float
     ) -> list[Guess]:
-        """Up to `size` tokens to follow `history`, while the chance of all stays over `floor`."""
+        """Up to `size` tokens to follow `history`, while the chance of all stays over `least`."""
         self._catch_up(history)
         if not constraint:
-            guesses = self._copies(size, floor)
-            return guesses and _likely(guesses, size, floor)
+            guesses = self._copies(size, least)
+            return guesses and _likely(guesses, size, least)
         try:
-            return _likely(self._under(constraint, size, floor), size, floor)
+            return _likely(self._under(constraint, size, least), size, least)
         except RequestError:  # A guess has met one of the grammar's limits.
             return []
 
@@ -111,9 +111,9 @@ class Drafter:
             self._text += _MARKUP if token in markup else pieces[token]
         self._read = len(history)
 
-    def _copies(self, size: int, floor: float) -> list[Guess]:
+    def _copies(self, size: int, least: float) -> list[Guess]:
         matched, source = self._longest_match()
-        if not matched or self._chance_of_copy(matched) < floor:
+        if not matched or self._chance_of_copy(matched) < least:
             return []
         following, guesses = bytes(self._text[source : source + size * _TOKEN_BYTES]), []
         for token in self._spell(following.partition(_MARKUP)[0])[:size]:
@@ -133,10 +133,10 @@ class Drafter:
     def _chance_of_copy(self, matched: int) -> float:
         return self._copy.chance(2 * math.log(matched / _EVEN_MATCH))
 
-    def _under(self, constraint: Constraint, size: int, floor: float) -> Iterator[Guess]:
+    def _under(self, constraint: Constraint, size: int, least: float) -> Iterator[Guess]:
         """Guesses that the grammar allows, each with the tokens that it then forces."""
         trial = None
-        for guess in self._proposals(constraint, size, floor):
+        for guess in self._proposals(constraint, size, least):
             trial = trial or constraint.copy()
             if not trial.allows(guess.token):
                 return
@@ -149,7 +149,7 @@ class Drafter:
                 yield from self._forced_text(trial)
                 return
 
-    def _proposals(self, constraint: Constraint, size: int, floor: float) -> Iterator[Guess]:
+    def _proposals(self, constraint: Constraint, size: int, least: float) -> Iterator[Guess]:
         if forced := self._forced_text(constraint):
             yield from forced
         elif value := self._rest_of_value():
@@ -159,7 +159,7 @@ class Drafter:
             for token in self._spell(ending):
                 yield Guess(token, self._ending.chance(), self._ending)
         else:
-            yield from self._copies(size, floor)
+            yield from self._copies(size, least)
 
     def _forced_text(self, constraint: Constraint) -> list[Guess]:
         tokens = self._spell(constraint.forced_text()[:_VALUE_BYTES])
@@ -180,10 +180,10 @@ class Drafter:
         return self._tokens.spell(text) if text else []
 
 
-def _likely(guesses: Iterable[Guess], size: int, floor: float) -> list[Guess]:
+def _likely(guesses: Iterable[Guess], size: int, least: float) -> list[Guess]:
     draft, chance = [], 1.0
     for guess in islice(guesses, size):
-        if (chance := chance * guess.chance) < floor:
+        if (chance := chance * guess.chance) < least:
             break
         draft.append(guess)
     return draft

@@ -56,9 +56,9 @@ class LocalEngine(Engine):
         self.scheduler = Scheduler(runner)
         self._model = model
         self._process = os.getpid()
-        self._workers = ThreadPoolExecutor(MAX_SETUP_THREADS, "stopwhen-prompts")
+        self._threads = ThreadPoolExecutor(MAX_SETUP_THREADS, "stopwhen-prompts")
         # The step loop's thread would keep a model that was dropped without being closed.
-        parts = (self.scheduler, self._workers, runner)
+        parts = (self.scheduler, self._threads, runner)
         self._open = weakref.finalize(self, _free_in_background, *parts)
         self._open.atexit = False
 
@@ -111,7 +111,7 @@ class LocalEngine(Engine):
             raise forked()
         if not self._open.alive:
             raise EngineError("the engine is closed")
-        return await in_thread(work, *arguments, pool=self._workers)
+        return await in_thread(work, *arguments, pool=self._threads)
 
 
 def _turn(request: Request) -> AbstractAsyncContextManager[None]:

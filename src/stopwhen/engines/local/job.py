@@ -104,20 +104,20 @@ class Job:
     def is_constrained(self) -> bool:
         return self._constraint is not None and self._constraint.active
 
-    def begin(self, cached: int, floor: float) -> Iterator[Step]:
+    def begin(self, cached: int, least: float) -> Iterator[Step]:
         """Make the steps that need no logits, given how much of the prompt was in the cache."""
         assert self._prompt_info
         self.has_begun, self._prompt_info = True, replace(self._prompt_info, cached=cached)
         if not self.scoring and self._max_tokens:
             yield from self._forced()
             if self._generated:  # What follows a prompt's last words elsewhere is seldom a reply.
-                self._guess(floor)
+                self._guess(least)
 
-    def advance(self, entry: BatchEntry, rows: Logits, floor: float) -> Iterator[Step]:
+    def advance(self, entry: BatchEntry, rows: Logits, least: float) -> Iterator[Step]:
         """Sample from the logits of a pass, for as long as the samples bear out its draft.
 
         Args:
-            floor: The least chance at which a guess is worth making for the next pass.
+            least: The chance from which a guess is worth making for the next pass.
         """
         position, known = entry.position, len(self.tokens)
         end = position + len(entry.tokens)
@@ -132,13 +132,13 @@ class Job:
         if self._drafter and not self.scoring:
             if self.draft:
                 self._drafter.learn(self.draft, self.tokens[known:])
-            self._guess(floor)
+            self._guess(least)
 
-    def _guess(self, floor: float) -> None:
+    def _guess(self, least: float) -> None:
         if self._drafter and not (self.done or self._owed):
             size = min(MAX_DRAFT_TOKENS, self._max_tokens - self._generated - 1)
             constraint = self._constraint if self.is_constrained else None
-            self.draft = self._drafter.draft(self.tokens, constraint, size, floor)
+            self.draft = self._drafter.draft(self.tokens, constraint, size, least)
 
     def _read(self, rows: Logits, position: int) -> None:
         """Score the prompt, from the logits that follow its tokens from `position` on."""

@@ -8,6 +8,9 @@ MAX_IDLE_SLOT_SECONDS = 1
 #: the rest of its reply after an action.
 MAX_RESERVED_SECONDS = 0.1
 
+#: Seconds for which a request that has given a slot up to a newcomer does not take it back.
+MAX_YIELDED_SECONDS = 30
+
 #: Checkpoints of a recurrent or hybrid model's state in one slot. Past it, they are thinned out.
 MAX_CHECKPOINTS = 16
 

@@ -5,11 +5,12 @@ from __future__ import annotations
 import logging
 import threading
 import time
-from collections import Counter, deque
+from collections import Counter
 from collections.abc import Hashable
 
 from stopwhen.engines.lease import Lease
 from stopwhen.engines.local.batch import break_even, schedule
+from stopwhen.engines.local.fair_queue import FairQueue
 from stopwhen.engines.local.job import Job
 from stopwhen.engines.local.limits import MAX_IDLE_SLOT_SECONDS, MAX_RESERVED_SECONDS
 from stopwhen.engines.local.runner import Runner
@@ -28,14 +29,14 @@ _LEAST_PATIENCE = 0.001
 class Scheduler:
     """A continuous-batching scheduler: one job for each slot.
 
-    A free slot goes to the owner that has fewest, and otherwise to the job that came first. An
-    owner with most of the slots gives one up to an owner with none.
+    A free slot goes to the owner that has fewest, and otherwise to each in turn. An owner
+    with most of the slots gives one up to an owner with none.
 
     A job that is slow to sample, as under a costly grammar, is waited for only as long as a pass
     takes. The others then go on without it.
 
     A job whose reader has gone quiet is preempted when its slot is needed, and rejoins the head of
-    the queue once it is asked for more. Otherwise readers that wait on queued requests, such as
+    its line once it is asked for more. Otherwise readers that wait on queued requests, such as
     stop functions that consult the same model, would wait for ever.
 
     A job with a lease leaves its slot reserved for a moment. The lease's next job takes it ahead
@@ -49,14 +50,14 @@ class Scheduler:
         self.sampled = 0
         self._runner = runner
         self._slots = Slots(runner)
-        self._waiting: deque[JobStream] = deque()
+        self._waiting = FairQueue()
         self._running: dict[JobStream, Slot] = {}
         self._preempted: list[JobStream] = []
         self._reserved: dict[Lease, tuple[Slot, float]] = {}
         self._outputs: list[tuple[JobStream, JobOutput]] = []
         self._fault: str | None = None
         self._closed = False
-        self._lock = threading.Lock()  # guards _waiting and _closed
+        self._lock = threading.Lock()  # so that no job is queued once it is closed
         self._wake = threading.Event()
         self._workers = Workers(runner.slots, self._wake)
         self._thread = threading.Thread(target=self._run, name="stopwhen-steps", daemon=True)
@@ -69,19 +70,18 @@ class Scheduler:
         with self._lock:
             if self._closed:
                 raise EngineError("the engine is closed")
-            self._waiting.append(stream)
+            self._waiting.add(stream)
         self._wake.set()
         return stream
 
     def abort(self, stream: JobStream) -> None:
         """End a job, wherever it has got to."""
         stream.cancel()
-        with self._lock:
-            if stream in self._waiting:
-                self._waiting.remove(stream)
+        self._waiting.remove(stream)
 
     def status(self) -> Status:
-        return Status(len(self._running), len(self._waiting) + len(self._preempted), self._fault)
+        waiting = len(self._waiting.streams()) + len(self._preempted)
+        return Status(len(self._running), waiting, self._fault)
 
     def close(self) -> None:
         with self._lock:
@@ -106,12 +106,12 @@ class Scheduler:
                 self._wake.wait(patience / 4 if self._waiting else None)
         self._workers.close()
         self._fail_running("the engine was closed")
-        for stream in (*self._waiting, *self._preempted):
+        for stream in (*self._waiting.streams(), *self._preempted):
             self._outputs.append((stream, EngineError("the engine was closed")))
         self._send()
 
     def _step(self) -> bool:
-        self._collect(0)
+        self._collect(None)
         for stream in [each for each in self._running if each.cancelled and not each.busy]:
             self._reserve(stream)
         if self._preempted:
@@ -126,25 +126,28 @@ class Scheduler:
             return False
         began = time.monotonic()
         results = self._runner.run(list(batch.values()))
-        took, floor, self._fault = time.monotonic() - began, break_even(len(batch)), None
+        took, least, self._fault = time.monotonic() - began, break_even(len(batch)), None
         for (stream, entry), rows in zip(batch.items(), results, strict=True):
             slot = self._running[stream]
             self._slots.extend(slot, entry.tokens)
             slot.drafted = max(0, len(slot.tokens) - len(stream.job.tokens))
             if entry.wanted and not stream.cancelled:
-                rows = rows.copy() if stream.is_slow else rows  # The next pass overwrites them.
-                self._workers.start(stream, stream.job.advance(entry, rows, floor))
+                rows = rows.copy() if stream.has_thread else rows  # The next pass overwrites them.
+                self._workers.start(stream, stream.job.advance(entry, rows, least))
+        self._collect(None)
+        self._send()
         self._collect(max(took, _LEAST_PATIENCE))
         return True
 
-    def _collect(self, patience: float) -> None:
+    def _collect(self, patience: float | None) -> None:
         """Pass on the steps that jobs have made, and free the slots of those that are over."""
         for stream, steps, error in self._workers.collect(patience):
             job = stream.job
             self.sampled += sum(step.tokens for step in steps)
             self._outputs += [(stream, output) for output in (steps, error) if output]
             if not (slot := self._running.get(stream)):  # It has lost its slot meanwhile.
-                stream.cancelled |= job.done or error is not None
+                if job.done or error:
+                    stream.cancel()  # So that it does not queue for another.
             elif error:
                 self._release(stream)
             elif job.done:
@@ -155,24 +158,19 @@ class Scheduler:
     def _admit(self) -> None:
         while self._waiting:
             held = Counter(stream.job.owner for stream in self._running)
-            with self._lock:
-                stream = min(self._waiting, key=lambda each: held[each.job.owner], default=None)
-            if not stream or self._should_wait(stream.job):
+            heads = self._waiting.heads(held)
+            if not (stream := next((e for e in heads if not self._should_wait(e.job)), None)):
                 return
             if not (self._has_free_slot() or self._free_idle() or self._make_way(stream, held)):
                 return
-            with self._lock:
-                if stream not in self._waiting:
-                    continue  # It was aborted meanwhile.
-                self._waiting.remove(stream)
-            self._start(stream)
+            if self._waiting.remove(stream):  # Or else it was aborted meanwhile.
+                self._start(stream)
 
     def _resume(self) -> None:
         """Free each reserved slot whose lease has ended, or hand it to the lease's next job."""
         for lease in list(self._reserved):
-            with self._lock:
-                if stream := next((s for s in self._waiting if s.job.lease is lease), None):
-                    self._waiting.remove(stream)
+            if (stream := self._waiting.holder_of(lease)) and not self._waiting.remove(stream):
+                continue
             if stream or lease.ended:
                 slot, _ = self._reserved.pop(lease)
                 self._slots.release(slot)
@@ -214,9 +212,12 @@ class Scheduler:
             return False
         most = max(1, self._runner.slots // 2)
         theirs = [each for each in self._running if held[each.job.owner] > most]
-        if theirs:  # The shortest has least to read again.
-            self._preempt(min(theirs, key=lambda each: (each.busy, len(each.job.tokens))))
-        return bool(theirs)
+        if not theirs:
+            return False
+        self._waiting.hold_to(theirs[0].job.owner, len(theirs) - 1)
+        # The shortest has least to read again.
+        self._preempt(min(theirs, key=lambda each: (each.busy, len(each.job.tokens))))
+        return True
 
     def _preempt(self, stream: JobStream) -> None:
         self._preempted.append(stream)
@@ -224,10 +225,9 @@ class Scheduler:
 
     def _requeue(self) -> None:
         for stream in [each for each in self._preempted if each.ready or each.cancelled]:
-            with self._lock:
-                self._preempted.remove(stream)
-                if not stream.cancelled:
-                    self._waiting.appendleft(stream)
+            self._preempted.remove(stream)
+            if not stream.cancelled:
+                self._waiting.add(stream, first=True)
 
     def _should_wait(self, job: Job) -> bool:
         """Whether this job's own slot is about to be free, or much of its prompt to be read."""

@@ -26,7 +26,7 @@ class JobStream:
     Attributes:
         last_sent: The `time.monotonic` of the latest steps, or None before the first.
         busy: Whether the job is sampling, or has steps that the step loop has yet to collect.
-        is_slow: Whether it samples on a thread of its own.
+        has_thread: Whether it samples on a thread of its own.
     """
 
     def __init__(self, job: Job, wake: threading.Event) -> None:
@@ -34,7 +34,7 @@ class JobStream:
         self.cancelled = False
         self.last_sent: float | None = None
         self.busy = False
-        self.is_slow = job.is_constrained or job.has_dry
+        self.has_thread = job.is_constrained or job.has_dry
         self._wake = wake
         self._loop = asyncio.get_running_loop()
         self._outputs: asyncio.Queue[JobOutput] = asyncio.Queue()

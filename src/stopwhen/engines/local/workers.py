@@ -43,16 +43,16 @@ class Workers:
 
     def start(self, stream: JobStream, work: Iterator[Step]) -> None:
         stream.busy = True
-        if stream.is_slow:
+        if stream.has_thread:
             self._begun.append(self._pool.submit(_run, stream, work))
             self._begun[-1].add_done_callback(lambda _: self._wake.set())
         else:
             self._finished.append(_run(stream, work))
 
-    def collect(self, patience: float) -> list[Outcome]:
-        """What has finished, after up to `patience` seconds for the work that has just begun."""
+    def collect(self, patience: float | None) -> list[Outcome]:
+        """What has finished, after any `patience`, in seconds, for the work that has just begun."""
         outcomes, self._finished = self._finished, []
-        if self._begun:
+        if self._begun and patience:
             wait(self._begun, patience)
             self._late += self._begun
             self._begun.clear()
@@ -81,5 +81,5 @@ def _run(stream: JobStream, work: Iterator[Step]) -> Outcome:
         logger.exception("a request failed in the step loop")
         return Outcome(stream, steps, StopwhenError(f"sampling failed: {error}"))
     took = (time.thread_time() - began) / (len(steps) or 1)
-    stream.is_slow = stream.job.is_constrained or took > _SLOW_SECONDS
+    stream.has_thread = stream.job.is_constrained or took > _SLOW_SECONDS
     return Outcome(stream, steps)
