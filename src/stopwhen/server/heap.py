@@ -15,7 +15,15 @@ from stopwhen.server import limits
 _DELAY_SECONDS = 1
 
 # glibc keeps what each thread has freed for that thread. Other allocators give it back unasked.
-_malloc_trim = getattr(ctypes.CDLL(None), "malloc_trim", None) if sys.platform == "linux" else None
+_libc = ctypes.CDLL(None) if sys.platform == "linux" else None
+_malloc_trim = getattr(_libc, "malloc_trim", None)
+_M_ARENA_MAX = -8
+
+
+def share_arenas() -> None:
+    """Have new threads use the main arena, which is the only one that can be trimmed in full."""
+    if _libc and _malloc_trim:
+        _libc.mallopt(_M_ARENA_MAX, 1)
 
 
 class Heap:

@@ -19,6 +19,7 @@ from stopwhen.server import limits
 from stopwhen.server.app import create_app
 from stopwhen.server.connections import Connections
 from stopwhen.server.files import capacity, raise_file_limit
+from stopwhen.server.heap import share_arenas
 from stopwhen.server.service import Settings
 
 logger = logging.getLogger("stopwhen")
@@ -74,6 +75,7 @@ def serve(engine: Engine, settings: Settings, claimed: socket.socket) -> None:
     # Every collection stalls every stream, so they are made few, and skip all that was imported.
     gc.freeze()
     gc.set_threshold(20_000)
+    share_arenas()
     # Each token passes the GIL on several times, and each time waits this long for a busy thread.
     sys.setswitchinterval(0.0002)
     # uvloop accepts one connection a turn from each listener, which is too few when turns are long.
