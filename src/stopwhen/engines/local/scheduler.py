@@ -111,7 +111,8 @@ class Scheduler:
         self._send()
 
     def _step(self) -> bool:
-        self._collect(None)
+        if self._workers.has_work:
+            self._collect(None)
         for stream in [each for each in self._running if each.cancelled and not each.busy]:
             self._reserve(stream)
         if self._preempted:
@@ -120,8 +121,8 @@ class Scheduler:
             self._resume()
         if self._waiting:
             self._admit()
-        self._collect(_LEAST_PATIENCE)
-        self._send()
+        if self._workers.has_work:
+            self._collect(_LEAST_PATIENCE)
         if not (batch := schedule(self._running, self._runner.context)):
             return False
         began = time.monotonic()
@@ -135,16 +136,20 @@ class Scheduler:
                 rows = rows.copy() if stream.has_thread else rows  # The next pass overwrites them.
                 self._workers.start(stream, stream.job.advance(entry, rows, least))
         self._collect(None)
-        self._send()
-        self._collect(max(took, _LEAST_PATIENCE))
+        if self._workers.has_work:
+            self._collect(max(took, _LEAST_PATIENCE))
         return True
 
     def _collect(self, patience: float | None) -> None:
         """Pass on the steps that jobs have made, and free the slots of those that are over."""
         for stream, steps, error in self._workers.collect(patience):
             job = stream.job
-            self.sampled += sum(step.tokens for step in steps)
-            self._outputs += [(stream, output) for output in (steps, error) if output]
+            for step in steps:
+                self.sampled += step.tokens
+            if steps:
+                self._outputs.append((stream, steps))
+            if error:
+                self._outputs.append((stream, error))
             if not (slot := self._running.get(stream)):  # It has lost its slot meanwhile.
                 if job.done or error:
                     stream.cancel()  # So that it does not queue for another.
@@ -154,6 +159,7 @@ class Scheduler:
                 self._reserve(stream)
             elif slot.drafted:
                 self._slots.judge(slot, job.tokens)
+        self._send()
 
     def _admit(self) -> None:
         while self._waiting:
@@ -260,5 +266,6 @@ class Scheduler:
             self._release(stream)
 
     def _send(self) -> None:
-        JobStream.send(self._outputs)
-        self._outputs.clear()
+        if self._outputs:
+            JobStream.send(self._outputs)
+            self._outputs.clear()

@@ -41,6 +41,10 @@ class Workers:
         self._begun: list[Future[Outcome]] = []
         self._late: list[Future[Outcome]] = []
 
+    @property
+    def has_work(self) -> bool:
+        return bool(self._finished or self._begun or self._late)
+
     def start(self, stream: JobStream, work: Iterator[Step]) -> None:
         stream.busy = True
         if stream.has_thread:
