@@ -75,6 +75,15 @@ def test_what_only_watches_refuses_an_action(rule):
 @pytest.mark.parametrize("allowance", ["retries", "times"])
 def test_a_combination_is_refused_an_allowance_that_no_rule_in_it_could_use(allowance):
     with pytest.raises(sw.RequestError, match=f"stop_when.{allowance}: needs"):
-        sw.any_of(sw.text("a"), sw.loop(), **{allowance: 3})
+        sw.Watcher(sw.any_of(sw.text("a"), sw.loop(), **{allowance: 3}))
     inside = sw.text("a").then(sw.ban("b")) | sw.text("c", insert="d")
-    assert getattr(sw.any_of(inside, **{allowance: 3}), allowance) == 3
+    assert getattr(sw.rule(sw.any_of(inside, **{allowance: 3})), allowance) == 3
+
+
+@pytest.mark.parametrize(
+    ("outer", "inner"), [({"action": "retry"}, {"retries": 2}), ({"insert": "b"}, {"times": 2})]
+)
+def test_an_allowance_may_be_for_an_action_from_further_out(outer, inner):
+    built = sw.any_of(sw.any_of(sw.text("a"), **inner), **outer)
+    (leaf,) = leaves(sw.rule(built.to_json()))
+    assert leaf.allowance == 2

@@ -129,7 +129,7 @@ class Splitter:
         pieces, self._pieces = self._pieces, []
         return pieces
 
-    def passes(self, text: str) -> bool:
+    def pass_through(self, text: str) -> bool:
         """Read a text if it is only more of the answer, and say whether it was."""
         if self._held or self._plain_kind(text) != "answer":
             return False

@@ -132,11 +132,11 @@ class ChoiceMachine:
         text, ids = step.text, step.token_ids
         is_more = step.finish or step.reasoning or step.calls or step.logprobs or step.is_end_token
         is_plain = self._is_flowing and text and not (is_more or step.mid_character)
-        if not (is_plain and self.generated < self._cap and self._splitter.passes(text)):
+        if not (is_plain and self.generated < self._cap and self._splitter.pass_through(text)):
             return self._receive(step)
         # Most steps are only more of the answer, and go straight through.
         self.generated += step.tokens
-        if self._reader.passes(text, ids or None):
+        if self._reader.pass_through(text, ids or None):
             return (self._chunks.pass_on(text, ids),)
         self.transcript.append(text, ids)
         return self._read_on(step, self._reader.read_on())

@@ -40,11 +40,6 @@ class Combination(Rule):
         refuse_over(length, "characters of text and patterns", MAX_TOTAL_LENGTH, "MAX_TOTAL_LENGTH")
         bans = {leaf.phrases: leaf for leaf in leaves if isinstance(leaf, Ban)}
         refuse_long_bans(sum(ban.length for ban in bans.values()))
-        actions = set(_actions(self)) if self.retries is not None or self.times else set()
-        if self.retries is not None and "retry" not in actions:
-            raise RequestError('needs action="retry" beside it, or inside', param="retries")
-        if self.times and actions.isdisjoint(("insert", "answer")):
-            raise RequestError("needs an insert beside it, or inside", param="times")
 
     @property
     def depth(self) -> int:
@@ -90,14 +85,23 @@ class InSequence(Combination):
     type = "sequence"
 
 
-def _actions(rule: Rule, inherited: ActionName | None = None) -> Iterator[ActionName]:
-    """The action of each leaf."""
+def check_allowances(rule: Rule, path: str, inherited: ActionName | None = None) -> set[ActionName]:
+    """Refuse a `retries` or a `times` that no leaf could use, and return the leaves' actions.
+
+    It takes the whole rule, since an action may come from further out.
+    """
     action = rule.own_action or inherited
-    if isinstance(rule, Combination):
-        for member in rule.rules:
-            yield from _actions(member, action)
-    elif isinstance(rule, Leaf):
-        yield action or rule.default_action
+    if isinstance(rule, Leaf):
+        return {action or rule.default_action}
+    actions: set[ActionName] = set()
+    for index, member in enumerate(rule.rules if isinstance(rule, Combination) else ()):
+        actions |= check_allowances(member, f"{path}.rules[{index}]", action)
+    where = "beside it, inside or around it"
+    if rule.retries is not None and "retry" not in actions:
+        raise RequestError(f'needs action="retry" {where}', param=f"{path}.retries")
+    if rule.times and actions.isdisjoint(("insert", "answer")):
+        raise RequestError(f"needs an insert {where}", param=f"{path}.times")
+    return actions
 
 
 def refuse_over(amount: int, what: str, limit: int, name: str) -> None:

@@ -104,8 +104,16 @@ class Inherited(NamedTuple):
             given, usual = self.retries, leaf.default_retries
         allowance, account = given or (usual, order)
         return Resolved(
-            *(leaf, order, keep, scope, self.name, action, self.insert),
-            *(allowance, account, self.is_operators),
+            rule=leaf,
+            order=order,
+            keep=keep,
+            scope=scope,
+            name=self.name,
+            action=action,
+            insert=self.insert,
+            allowance=allowance,
+            account=account,
+            is_operators=self.is_operators,
         )
 
 

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 from stopwhen.errors import RequestError
 from stopwhen.rules.ban import Ban, refuse_long_bans
 from stopwhen.rules.base import Leaf, Options, Rule, RuleLike
-from stopwhen.rules.combinations import AnyOf, Combination, refuse_over
+from stopwhen.rules.combinations import AnyOf, Combination, check_allowances, refuse_over
 from stopwhen.rules.function import Function, function
 from stopwhen.rules.limits import MAX_NESTING, MAX_RULES, MAX_TOTAL_LENGTH
 from stopwhen.rules.named_functions import Functions, marked_functions
@@ -39,7 +39,9 @@ def rule(value: RuleLike, *, param: str = "stop_when", functions: Functions | No
     Raises:
         RequestError: The value is not a rule, or is past a limit.
     """
-    return _Parser(marked_functions if functions is None else functions).parse(value, param, 0)
+    whole = _Parser(marked_functions if functions is None else functions).parse(value, param, 0)
+    check_allowances(whole, param)
+    return whole
 
 
 def any_of(*rules: RuleLike, **options: Unpack[Options]) -> Rule:
@@ -50,7 +52,8 @@ def any_of(*rules: RuleLike, **options: Unpack[Options]) -> Rule:
 def join(kind: str, values: Iterable[RuleLike], **options: Unpack[Options]) -> Rule:
     """Combine rules, so that a chain of one operator stays one level deep."""
     rules: list[Rule] = []
-    for member in map(rule, values):
+    for value in values:
+        member = _Parser(marked_functions).parse(value, "stop_when", 0)
         if isinstance(member, Combination) and member.type == kind and not member.has_options:
             rules.extend(member.rules)
         else:

@@ -148,3 +148,9 @@ def test_a_rule_rests_once_a_reply_has_had_all_the_inserted_text_that_it_may(mon
         if reader.hit:
             act(reader)
     assert reader.text() == "a###a###aa"
+
+
+@pytest.mark.parametrize("state", [(each for each in "ab"), iter("ab"), [iter("ab")]])
+def test_a_fork_does_not_share_what_it_cannot_copy(state):
+    with pytest.raises(TypeError, match="cannot be forked"):
+        fork(state, {})

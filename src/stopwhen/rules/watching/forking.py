@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Coroutine, Iterator
 from copy import copy
 from functools import cache, partial
 from types import FunctionType, MethodType
@@ -32,6 +32,9 @@ def fork(state: State, copies: dict[int, Any]) -> State:
 
     Args:
         copies: What stands in for some objects, by their `id`. The copies made are added to it.
+
+    Raises:
+        TypeError: It holds a generator or the like, which cannot be copied and must not be shared.
     """
     if id(state) not in copies:
         if not (copier := _copier(state.__class__)):  # type: ignore[arg-type]
@@ -51,6 +54,8 @@ def _copier(kind: type) -> Callable[[Any, dict[int, Any]], Any] | None:
         return None
     if hasattr(kind, "__copy__") or issubclass(kind, set | bytearray):
         return lambda state, _: copy(state)
+    if issubclass(kind, Iterator | Coroutine) and kind.__module__ in ("builtins", "itertools"):
+        raise TypeError(f"a {kind.__name__} cannot be forked; its holder needs a __copy__")
     if issubclass(kind, list):
         return _fork_list
     if issubclass(kind, dict):

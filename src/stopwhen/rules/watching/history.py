@@ -112,7 +112,7 @@ class History:
         writes = {index: write for index, write in self.writes.items() if index < whole}
         resumes = dict(writes.values()) | resting
         snapshots = [each for each in self.snapshots if each.serves(whole, resumes)]
-        count, read = snapshots[-1][:2] if snapshots else (1, 0)
+        count, read = (snapshots[-1].inputs, snapshots[-1].read) if snapshots else (1, 0)
         due = read + SNAPSHOT_INTERVAL if snapshots else 0
         earlier = History(self.first, self.inputs[:count], writes, snapshots, read, due)
         return earlier, self.inputs[count:whole] + rest, resumes

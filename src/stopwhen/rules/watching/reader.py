@@ -121,7 +121,8 @@ class Reader:
         if self.offset <= buffer.forced:
             buffer.place = place_after(self._prompt, THINK)
         if history := self._history:
-            history.first = (*history.first[:2], buffer.place, self._tokens_to_protect)
+            part, start, _, _ = history.first
+            history.first = (part, start, buffer.place, self._tokens_to_protect)
         self._tracker = self._factory(Task(buffer, self._resumes))
 
     def _open(self, buffer: Buffer) -> None:
@@ -220,7 +221,7 @@ class Reader:
             self.push("", token_ids, logprobs)
             yield from self.read_on()
 
-    def passes(self, text: str, token_ids: Sequence[int] | None) -> bool:
+    def pass_through(self, text: str, token_ids: Sequence[int] | None) -> bool:
         """Add text that follows straight on from what has been taken, and say whether all is safe.
 
         If so, it counts as taken too. If not, `read_on` has to follow.
@@ -472,8 +473,15 @@ class Reader:
         began, buffer, resumes = perf_counter(), copy(self._buffer), self._resumes.copy()
         tracker = fork(self._tracker, {id(self._buffer): buffer, id(self._resumes): resumes})
         snapshot = Snapshot(
-            *(len(history.inputs), history.read, buffer, buffer.tokens, tracker, resumes),
-            *(self._returned.copy(), self._tokens_to_protect, self.stopped_by),
+            inputs=len(history.inputs),
+            read=history.read,
+            buffer=buffer,
+            tokens=buffer.tokens,
+            tracker=tracker,
+            resumes=resumes,
+            returned=self._returned.copy(),
+            tokens_to_protect=self._tokens_to_protect,
+            stopped_by=self.stopped_by,
         )
         history.add(snapshot)
         self._pacer.spent += perf_counter() - began
