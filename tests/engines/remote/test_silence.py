@@ -23,8 +23,6 @@ TIMEOUT = 1.0
         b": ping\n\n",
         {"choices": []},
         {"choices": [], "usage": usage(3, 1)},
-        delta(),
-        delta(role="assistant", content=""),
     ],
 )
 def test_what_adds_nothing_does_not_put_it_off(upstream, connect, before, filler):
@@ -34,8 +32,9 @@ def test_what_adds_nothing_does_not_put_it_off(upstream, connect, before, filler
     assert failure.value.status == 504
 
 
-def test_deltas_that_are_only_passed_on_are_not_silence(upstream, connect):
-    hidden = [delta(reasoning_details=[{"data": "x"}]), TIMEOUT / 10] * 12
+@pytest.mark.parametrize("beat", [{}, {"content": ""}, {"reasoning_details": [{"data": "x"}]}])
+def test_a_delta_without_text_is_not_silence(upstream, connect, beat):
+    hidden = [delta(**beat), TIMEOUT / 10] * 13
     upstream.script = [[*hidden, *says("ok")]]
     assert connect(engine_timeout=TIMEOUT).chat("Hi").text == "ok"
 

@@ -20,7 +20,6 @@ class Leftovers:
     Attributes:
         response, choice: What was left of the latest chunk, and of its choice.
         blank_message: What was left of the latest delta that had nothing to add.
-        deltas: How many have had something to add.
         pending: The extras that no step has taken yet.
         usage, timings: The latest, which go with the last step.
     """
@@ -29,7 +28,6 @@ class Leftovers:
         self.response: Json = {}
         self.choice: Json = {}
         self.blank_message: Json = {}
-        self.deltas = 0
         self.has_thinking = False
         self.pending: list[Extras] = []
         self.usage: Json = {}
@@ -60,9 +58,7 @@ class Leftovers:
             name: each for name, each in left.items() if each is not None or name == "refusal"
         }
         message.pop("role", None)
-        if any(message.values()):
-            self.deltas += 1
-        else:
+        if not any(message.values()):
             self.blank_message = left
         if message:
             self.pending.append(Extras(message=finite(message)))

@@ -32,7 +32,7 @@ class ChunkReader:
         finish: Why the server ended the reply. Its usage may still be to come.
         went_on: Whether text has come after that, so that only `[DONE]` shows the reply is whole.
         is_done: Whether that has come. Nothing after it is read.
-        is_idle: Whether the latest event without a step was no sign of progress either.
+        is_idle: Whether the latest event without a step had no choice, and no new count either.
     """
 
     def __init__(
@@ -45,7 +45,7 @@ class ChunkReader:
     ) -> None:
         self.finish: FinishReason | None = None
         self.went_on = self.is_done = self.is_idle = False
-        self._progress: object = None
+        self._progress: int | None = None
         self._request = request
         self._dialect = server.dialect
         self._faults = server.client.faults
@@ -111,7 +111,7 @@ class ChunkReader:
         step = self._content(choices[0], chunk) if choices else Step()
         total = self._read_usage(chunk)
         if not choices and self._dialect.is_stopwhen and not self.finish:
-            return self._no_step(total)  # It holds their text, which will come with their count.
+            return self._no_step(choices, total)  # It holds their text, to come with their count.
         chunk.pop("obfuscation", None)  # OpenAI's padding
         if chunk != leftovers.response:
             leftovers.note_response(chunk)
@@ -131,18 +131,19 @@ class ChunkReader:
             step = self._filter.apply(step)
         if self.finish and not shows:  # The end token, or a correction of the count.
             self._unseen += step.tokens
-            return self._no_step(total)
+            return self._no_step(choices, total)
         if self._prompt_info_is_new:
             step.prompt_info, self._prompt_info_is_new = self._prompt_info, False
         if not step.tokens and step == _NOTHING:
-            return self._no_step(total)
+            return self._no_step(choices, total)
         if leftovers.pending:
             step.extras = leftovers.take()
         return _token_by_token(step) if len(step.logprobs) > 1 else (step,)
 
-    def _no_step(self, total: int | None) -> Sequence[Step]:
-        progress = max(total or 0, self._counted), self.finish, self._leftovers.deltas
-        self.is_idle, self._progress = progress == self._progress, progress
+    def _no_step(self, choices: object, total: int | None) -> Sequence[Step]:
+        """An empty delta is how some servers show that a model is thinking out of sight."""
+        progress = max(total or 0, self._counted)
+        self.is_idle, self._progress = not choices and progress == self._progress, progress
         return ()
 
     def _content(self, choice: Json, chunk: Json) -> Step:
