@@ -179,10 +179,10 @@ COSTLY = [
     Costly("n=128, 3,000 tokens each", lambda _: text(**ENDLESS, n=128, stream=True)),
     Costly("128 prompts of 2,000 tokens", lambda _: text(
         prompt=[[100 + n] * 2_000 for n in range(128)], max_tokens=1)),
-    Costly("n=8, 1,000 tokens, 100 alternatives", lambda _: chat(
-        **ENDLESS, n=8, max_tokens=1_000, logprobs=True, top_logprobs=100), "MAX_HELD_LOGPROBS"),
-    Costly("n=4, the same, which is within the limit", lambda _: chat(
-        **ENDLESS, n=4, max_tokens=1_000, logprobs=True, top_logprobs=100), patience=20),
+    Costly("n=16, 1,000 tokens, 100 alternatives", lambda _: chat(
+        **ENDLESS, n=16, max_tokens=1_000, logprobs=True, top_logprobs=100), "MAX_HELD_LOGPROBS"),
+    Costly("n=8, the same, which is within the limit", lambda _: chat(
+        **ENDLESS, n=8, max_tokens=1_000, logprobs=True, top_logprobs=100), patience=40),
     Costly("an echo of 4,000 tokens, 100 alternatives", lambda _: text(
         prompt=[100] * 4_000, echo=True, logprobs=100, max_tokens=1, stream=True), patience=20),
     # Large bodies.

@@ -265,8 +265,8 @@ def test_a_long_sample_is_kept_in_few_chunks_and_loses_nothing():
     assert len(chunks) < 60
 
 
-def test_a_vote_that_would_keep_too_much_fails_as_a_whole(monkeypatch):
+def test_a_callers_own_vote_is_not_held_to_the_limits_of_a_server(monkeypatch):
     monkeypatch.setattr(limits, "MAX_HELD_TOKENS", 50)
-    with scripted("a", "b" * 20) as (llm, engine), pytest.raises(sw.RequestError, match="MAX_HELD"):
-        llm.chat("Well?", vote=True, n=40)
-    assert len(engine.requests) < 12
+    with scripted("a", "b" * 20) as (llm, _):
+        reply = llm.chat("Well?", vote=True, n=40)
+    assert reply.usage.completion_tokens > 50

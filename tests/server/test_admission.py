@@ -15,9 +15,10 @@ import pytest
 import stopwhen as sw
 from stopwhen.engines import open_engine
 from stopwhen.generation import limits as generation_limits
-from stopwhen.server import app, heap, limits
+from stopwhen.server import admission, app, heap, limits
 from stopwhen.server.body import parse_body
 from stopwhen.server.service import Service
+from stopwhen.server.uploads import Uploads
 from stopwhen.threads import checkpoint
 from tests.engines.remote import upstream
 from tests.quick_model import quick_model
@@ -61,13 +62,54 @@ def test_paused_uploads_take_no_place_in_the_queue_and_give_back_their_bytes(ser
 
 def test_past_the_budget_a_paused_upload_gives_way_to_a_prompt_one(server, monkeypatch):
     monkeypatch.setattr(limits, "MAX_UPLOADING_BYTES", MB)
+    monkeypatch.setattr(limits, "MAX_UPLOAD_LAG_SECONDS", 0.2)
     url, service = server("a")
     with connected(url, posting(ROUTE, b" " * MB, missing=9)) as paused:
         eventually(lambda: service.uploads.size == MB)
-        assert post(url, prompt="a" * (MB // 2)).status_code == 200
-        refusal = paused.makefile("rb")
-        assert refusal.readline().startswith(b"HTTP/1.1 429")
+        body = posting(ROUTE, {"prompt": "a" * (MB // 2)})
+        with connected(url, body[:-9]) as prompt:
+            assert paused.recv(12) == b"HTTP/1.1 429"
+            prompt.sendall(body[-9:])
+            assert prompt.recv(12) == b"HTTP/1.1 200"
         assert service.uploads.size == 0
+
+
+async def upload(uploads, count, size=MB // 8, pause=0.0):
+    """Send so many pieces, and return how many bytes arrived, or else the status."""
+    left = list(range(count))
+
+    async def receive():
+        await asyncio.sleep(pause)
+        return {"type": "http.request", "body": b" " * size, "more_body": bool(left.pop())}
+
+    try:
+        request = Mock(headers={"content-type": "application/json"}, receive=receive)
+        return sum(map(len, await uploads.receive(request)))
+    except sw.StopwhenError as error:
+        return error.status
+
+
+@pytest.mark.parametrize(("most", "served"), [(32, 32), (8, 8)])
+def test_past_the_budget_healthy_uploads_wait_their_turn(monkeypatch, most, served):
+    monkeypatch.setattr(limits, "MAX_UPLOADING_BYTES", MB // 16)
+    monkeypatch.setattr(limits, "MAX_UPLOAD_LAG_SECONDS", 60)
+    monkeypatch.setattr(limits, "MAX_WAITING_UPLOADS", most)
+
+    async def crowd():
+        uploads = Uploads()
+        large = asyncio.gather(*(upload(uploads, 8) for _ in range(32)))
+        assert await upload(uploads, 8, size=1_000) == 8_000
+        assert not large.done()
+        assert uploads.size <= 8 * MB
+        return await large
+
+    assert asyncio.run(crowd()) == [MB] * served + [429] * (32 - served)
+
+
+def test_past_the_budget_an_upload_that_trickles_is_refused(monkeypatch):
+    monkeypatch.setattr(limits, "MAX_UPLOADING_BYTES", 5)
+    monkeypatch.setattr(limits, "MAX_UPLOAD_LAG_SECONDS", 0.1)
+    assert asyncio.run(upload(Uploads(), 1_000, size=1, pause=0.01)) == 429
 
 
 def test_a_slow_body_gets_a_408(server, monkeypatch):
@@ -95,12 +137,15 @@ def test_large_requests_in_hand_share_a_budget_and_leave_room_for_smaller(server
     eventually(lambda: service.kept == service.in_flight == 0)
 
 
-def test_a_prompt_counts_once_for_each_choice_of_a_remote_server(server, monkeypatch):
+def test_a_prompt_counts_for_each_choice_only_if_each_extends_it_for_a_remote_server(
+    server, monkeypatch
+):
     monkeypatch.setattr(limits, "MAX_KEPT_BYTES", MB)
     url, service = server("a")
-    assert post(url, prompt="a" * 100_000, n=10).status_code == 200
+    assert post(url, prompt="a" * 100_000, n=10, start="b").status_code == 200
     service.engine.relays = True
-    refused = post(url, prompt="a" * 100_000, n=10)
+    assert post(url, prompt="a" * 100_000, n=10).status_code == 200
+    refused = post(url, prompt="a" * 100_000, n=10, start="b")
     assert (refused.status_code, "MAX_KEPT_BYTES" in refused.text) == (400, True)
     assert post(url, prompt=["a" * 10_000] * 10).status_code == 200
 
@@ -254,15 +299,15 @@ def test_a_prompt_that_is_too_long_for_a_local_model_is_not_kept(kept):
         ({"prompt": "a", "banned_strings": [1] * 20_001}, "MAX_PHRASES"),
         ({"prompt": ["a"] * 16, "n": 9}, "MAX_CHOICES"),
         (
-            {"prompt": "a", "n": 8, "max_tokens": 1_000, "ignore_eos": True, "logprobs": 100},
+            {"prompt": "a", "n": 16, "max_tokens": 1_000, "ignore_eos": True, "logprobs": 100},
             "MAX_HELD_LOGPROBS",
         ),
         (
-            {"prompt": [[1] * 2_000] * 4, "echo": True, "logprobs": 100, "stream": True},
+            {"prompt": [[1] * 2_000] * 8, "echo": True, "logprobs": 100, "stream": True},
             "MAX_HELD_LOGPROBS",
         ),
         (
-            {"prompt": "a", "vote": True, "min_tokens": 400, "logprobs": 100, "stream": True},
+            {"prompt": "a", "vote": True, "min_tokens": 800, "logprobs": 100, "stream": True},
             "MAX_HELD_LOGPROBS",
         ),
         ({"prompt": "a", "n": 128, "min_tokens": 20_000}, "MAX_HELD_TOKENS"),
@@ -298,7 +343,7 @@ def test_a_whole_reply_ends_at_the_limit_and_a_stream_goes_on(server, monkeypatc
 @pytest.mark.parametrize(("limit", "item"), [("MAX_JSON_PARTS", []), ("MAX_JSON_VALUES", 0)])
 def test_the_json_of_a_large_body_is_counted(limit, item, monkeypatch):
     def body(count):
-        return json.dumps({"a": [item] * count, "padding": " " * 2**17}).encode()
+        return json.dumps({"a": [item] * count, "padding": " " * MB}).encode()
 
     monkeypatch.setattr(f"stopwhen.params.limits.{limit}", 100)
     assert parse_body(body(95))
@@ -325,8 +370,48 @@ def test_a_large_body_is_read_as_json_reads_it(seed):
             return chance.choice([inner, {chance.choice('aé"\n'): each for each in inner}])
         return chance.choice([None, True, -1, 1.5e300, 10**30, "", "\ud83d", 'é"\\\n😀'])
 
-    body = {"a": value(5), "padding": " " * 2**17}
+    body = {"a": value(5), "padding": " " * MB}
     text = json.dumps(body, indent=chance.choice([None, 1])).encode()
     assert parse_body(text) == body
     with pytest.raises(sw.RequestError, match="not valid JSON"):
-        parse_body(text[: chance.randrange(2**17 + 1, len(text))])
+        parse_body(text[: chance.randrange(MB + 1, len(text))])
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        {"prompt": [[1] * 4_096] * 64, "echo": True, "logprobs": 1, "max_tokens": 1},
+        {"prompt": [1] * 24_000, "echo": True, "logprobs": 20, "max_tokens": 1},
+        {"prompt": "a", "n": 8, "logprobs": 20, "max_tokens": 3_100, "ignore_eos": True},
+    ],
+    ids=["lm-eval", "a long echo", "long choices"],
+)
+def test_ordinary_uses_of_logprobs_are_within_the_limit(server, body):
+    url, _ = server("a")
+    assert post(url, **body).status_code == 200
+
+
+def test_a_vote_that_would_keep_too_much_fails_as_a_whole(server, monkeypatch):
+    monkeypatch.setattr(generation_limits, "MAX_HELD_TOKENS", 50)
+    url, service = server("a", "b" * 20)
+    assert "MAX_HELD_TOKENS" in post(url, prompt="Well?", vote=True, n=40, stream=True).text
+    assert len(service.engine.requests) < 12
+
+
+def test_a_table_in_a_string_is_not_dense(server):
+    url, service = server("a")
+    service.dense_threads.shutdown()
+    assert post(url, prompt='"a",1,2,3\\\n' * 100_000).status_code == 200
+
+
+def test_strings_are_found_wherever_the_pieces_end():
+    body = json.dumps({"a,": ['b\\",\\', 1, 2], "c": ':"\\\\'}).encode()
+    for size in range(1, len(body) + 1):
+        pieces = [body[start : start + size] for start in range(0, len(body), size)]
+        assert admission._separators_in_strings(pieces) == 3
+
+
+def test_token_ids_are_left_to_the_quick_parser(monkeypatch):
+    monkeypatch.setattr("stopwhen.params.gradual_json.Decoder", None)
+    body = {"prompt": [[40_000] * 4_096] * 32}
+    assert parse_body(json.dumps(body).encode()) == body

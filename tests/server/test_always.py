@@ -6,6 +6,7 @@ as text, as bytes or as a token id.
 
 import contextlib
 import json
+import threading
 
 import httpx
 import pytest
@@ -14,11 +15,13 @@ import stopwhen as sw
 from stopwhen.engines import open_engine
 from stopwhen.engines.protocol import Step
 from stopwhen.formats.calls import GENERAL
+from stopwhen.generation.screen import Screen
+from stopwhen.threads import checkpoint
 from stopwhen.transcript import Logprob
 from tests.engines.remote import upstream as mock
 from tests.generation.templates import MAY_THINK
 from tests.scripted import ScriptedEngine
-from tests.serving import serving
+from tests.serving import connected, posting, serving
 
 LETTERS = "ΩΨΦΣΠΞ"
 SECRET = f"KEY-{LETTERS}"
@@ -366,3 +369,30 @@ def test_a_stop_that_the_server_would_obey_cannot_cut_it_short_of_a_match():
         with serving(open_engine(None, server.url, {"dialect": "vllm"}), always=RULE) as url:
             response = httpx.post(f"{url}/v1/completions", json={"prompt": "Tell me.", "stop": "Π"})
     assert response.json()["choices"][0]["text"] == "It is "
+
+
+def test_an_echo_is_screened_once_for_all_its_choices(embedded, monkeypatch):
+    texts, cut = [], Screen.cut
+    monkeypatch.setattr(Screen, "cut", lambda self, text: texts.append(text) or cut(self, text))
+    params = {"prompt": f"Is {SECRET}", "echo": True, "n": 8}
+    choices = embedded.ask([["."]], COMPLETIONS[0], params).json()["choices"]
+    assert [each["text"] for each in choices] == ["Is ."] * 8
+    assert texts == [params["prompt"]]
+
+
+def test_the_screening_of_an_echo_ends_when_its_client_leaves(monkeypatch):
+    began, ended = threading.Event(), threading.Event()
+
+    def endless(*_):
+        began.set()
+        try:
+            while True:
+                checkpoint()
+        finally:
+            ended.set()
+
+    monkeypatch.setattr(Screen, "cut", endless)
+    with serving(ScriptedEngine("a"), always=RULE) as url:
+        with connected(url, posting(COMPLETIONS[0], {"prompt": "a", "echo": True})):
+            assert began.wait(60)
+        assert ended.wait(60)

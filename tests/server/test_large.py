@@ -6,7 +6,10 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from stopwhen.engines.memo import Memo
 from stopwhen.engines.remote import bodies
+from stopwhen.server.recording import SEND_BODY
+from stopwhen.server.response import GeneratingResponse
 from stopwhen.server.wire import base
 from tests.engines.remote.upstream import DONE, HANG, says, text, usage
 from tests.server.wire.apis import gateway
@@ -95,3 +98,32 @@ def test_a_hung_server_is_asked_once_for_all_who_ask_after_its_health(monkeypatc
         assert http.get("/metrics").status_code == 200
         assert len(upstream.seen) <= 1
     assert {(each.status_code, "127.0.0.1" in each.text) for each in answers} == {(503, False)}
+
+
+def test_choices_that_continue_messages_of_their_own_share_the_conversation():
+    messages, memo = [{"role": "user", "content": "é" * 200_000}], Memo()
+    asked = [{"messages": [*messages, {"role": "assistant", "content": each}]} for each in "ab"]
+
+    async def encode():
+        return [await bodies.encode_shared(each, memo) for each in asked]
+
+    first, second = asyncio.run(encode())
+    assert [json.loads(b"".join(each)) for each in (first, second)] == asked
+    assert max(first, key=len).obj is max(second, key=len).obj
+
+
+@pytest.mark.parametrize("stream", [False, True])
+def test_a_slow_reader_is_given_a_long_reply_in_small_writes(monkeypatch, stream):
+    sizes, send = [], GeneratingResponse.__call__
+
+    async def noting(self, scope, receive, write):
+        async def note(message):
+            sizes.append(len(message.get("body", b"")))
+            await write(message)
+
+        await send(self, scope | {SEND_BODY: note}, receive, note)
+
+    monkeypatch.setattr(GeneratingResponse, "__call__", noting)
+    with gateway(says("a" * 500_000)) as (http, _):
+        assert "a" * 500_000 in http.post(CHAT, json={"messages": HI, "stream": stream}).text
+    assert max(sizes) == 2**16

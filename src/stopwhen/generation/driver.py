@@ -21,9 +21,11 @@ from stopwhen.generation.machine import ChoiceMachine, Phase
 from stopwhen.generation.plan import Plan
 from stopwhen.generation.replies import Chunk, Usage
 from stopwhen.generation.resampling import Resampler
+from stopwhen.generation.screen import Screen
 from stopwhen.generation.support import needs_engine_echo
 from stopwhen.rules.loop import Loop
 from stopwhen.rules.watching.queries import Query
+from stopwhen.threads import in_thread
 
 #: Seconds that a stop function is given to pass judgement on a reply whose time has run out.
 _GRACE = 1.0
@@ -72,7 +74,7 @@ class Driver:
             await self._send_last()
         except StopwhenError as error:
             if self._screen:  # A server's message, or a function's, may quote the reply.
-                error.message = await asyncio.to_thread(self._screen.cut, error.message)
+                error.message = await self._screened(self._screen, error.message)
             raise
 
     async def _generate_until(self, deadline: float) -> None:
@@ -109,7 +111,7 @@ class Driver:
         machine, request, resampler = self.machine, self._request(), None
         if machine.editor.inserted and not self._engine.embedded:
             terms = request.prefix, machine.editor.inserted, self._plan.markers
-            request = replace(request, prefix=await asyncio.to_thread(disarmed, *terms))
+            request = replace(request, prefix=await in_thread(disarmed, *terms))
         if request.ruled_out and not self._engine.embedded:
             resampler = Resampler(self._engine, request, scores=self._gives_alternatives)
             request = await resampler.request()
@@ -174,11 +176,11 @@ class Driver:
             if asked.inserted:
                 self.inserted += len(asked.tokens or await engine.tokenize(asked.inserted))
 
-    def _send(self, chunk: Chunk) -> Awaitable[object] | None:
+    def _send(self, chunk: Chunk, *, is_screened: bool = False) -> Awaitable[object] | None:
         """Queue a chunk, and return what to wait for if the client has fallen behind."""
         if self._extras:
             chunk.extras, self._extras = join_extras(self._extras), []
-        if self._screen and chunk.logprobs:
+        if self._screen and chunk.logprobs and not is_screened:
             chunk.logprobs = self._screen.filter(chunk.logprobs)
         return self._queue.put(chunk)
 
@@ -226,9 +228,17 @@ class Driver:
             prompt, info = self._plan.prompt, self._prompt_info or PromptInfo(0)
             text = prompt if isinstance(prompt, str) else info.text or ""
             logprobs = info.logprobs
-            if self._screen and (shown := await asyncio.to_thread(self._screen.cut, text)) != text:
+            if self._screen and (shown := await self._screened(self._screen, text)) != text:
                 ends = accumulate(len(each.bytes) for each in logprobs)
                 text, logprobs = shown, logprobs[: bisect(list(ends), len(shown.encode()))]
+            if self._screen and logprobs:
+                logprobs = await in_thread(self._screen.filter, logprobs)
             self._echoed = len(text)
-            self._send(Chunk(self._index, text, logprobs=logprobs))
+            self._send(Chunk(self._index, text, logprobs=logprobs), is_screened=True)
         return self._echoed
+
+    async def _screened(self, screen: Screen, text: str) -> str:
+        """The text before the operator's first match, looked for once for all the choices."""
+        memo = self._plan.memo
+        async with memo.turn:
+            return await in_thread(memo.once, ("screened", text), lambda: screen.cut(text))

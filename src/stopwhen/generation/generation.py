@@ -11,6 +11,7 @@ from stopwhen.engines.protocol import Engine
 from stopwhen.errors import StopwhenError, forget_frames
 from stopwhen.generation.chunk_queue import ChunkQueue
 from stopwhen.generation.driver import Driver
+from stopwhen.generation.holding import Holding
 from stopwhen.generation.outcome import failure_of, usage_of
 from stopwhen.generation.plan import Plan
 from stopwhen.generation.poll import Poll
@@ -30,7 +31,9 @@ class Generation:
         error: The failure, once there has been one.
     """
 
-    def __init__(self, engine: Engine, plans: Sequence[Plan], arrived: float) -> None:
+    def __init__(
+        self, engine: Engine, plans: Sequence[Plan], arrived: float, holding: Holding | None = None
+    ) -> None:
         self.n = n = plans[0].params.get("n", 1)
         self.error: StopwhenError | None = None
         self._vote = vote_options(plans[0].params)
@@ -40,7 +43,7 @@ class Generation:
         self._unfinished: dict[int, tuple[Driver | Poll, asyncio.Task[None]]] = {}
         for first, plan in zip(range(0, len(plans) * n, n), plans, strict=True):
             if self._vote:
-                poll = Poll(engine, plan, self._vote, first, queue)
+                poll = Poll(engine, plan, self._vote, first, queue, holding)
                 self._drivers.append(poll.drivers)
                 self._launch(first, poll, arrived)
                 continue
@@ -53,13 +56,16 @@ class Generation:
                 self._launch(index, driver, arrived, lease)
 
     @classmethod
-    async def start(cls, engine: Engine, plans: Sequence[Plan], arrived: float) -> Generation:
+    async def start(
+        cls, engine: Engine, plans: Sequence[Plan], arrived: float, holding: Holding | None = None
+    ) -> Generation:
         """Begin, and raise whatever can be known before the first token.
 
         Args:
             arrived: The `time.monotonic` that `max_time` counts from.
+            holding: Limits what the samples of its votes keep.
         """
-        generation = cls(engine, plans, arrived)
+        generation = cls(engine, plans, arrived, holding)
         queue = generation._queue
         try:
             # A server may take on one choice only when another is done, so those have to be read.

@@ -23,6 +23,9 @@ class Holding:
         for chunk in chunks:
             self._tokens += len(chunk.token_ids) or 1
             self._logprobs += sum(1 + len(each.top) for each in chunk.logprobs)
+        self.check()
+
+    def check(self) -> None:
         _check(self._tokens, self._logprobs)
 
 

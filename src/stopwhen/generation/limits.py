@@ -21,7 +21,7 @@ MAX_BUDGET_OVERRUN = 64
 
 #: Logprobs, alternatives included, that one HTTP request keeps: a reply that is not streamed, the
 #: samples of a vote, or echoed prompts.
-MAX_HELD_LOGPROBS = 500_000
+MAX_HELD_LOGPROBS = 1_000_000
 
 #: Tokens that one HTTP request keeps, in all the choices of a reply that is not streamed or a vote.
 MAX_HELD_TOKENS = 2**21

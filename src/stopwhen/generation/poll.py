@@ -33,13 +33,20 @@ class Poll:
 
     Args:
         first: The index of its first choice among all those of the request.
+        holding: Limits what its samples keep.
 
     Attributes:
         drivers: Those of the samples that have been started, in order.
     """
 
     def __init__(
-        self, engine: Engine, plan: Plan, options: VoteOptions, first: int, queue: ChunkSink
+        self,
+        engine: Engine,
+        plan: Plan,
+        options: VoteOptions,
+        first: int,
+        queue: ChunkSink,
+        holding: Holding | None,
     ) -> None:
         self.drivers: list[Driver] = []
         self._engine = engine
@@ -48,7 +55,7 @@ class Poll:
         self._first = first
         self._queue = queue
         self._tally = Tally(plan.params["n"], options["lead"])
-        self._holding = Holding()
+        self._holding = holding
         self._samples: list[Sample] = []
         self._running: dict[asyncio.Task[Ballot | None], tuple[int, Lease]] = {}
         self._finished: list[int] = []
@@ -61,13 +68,14 @@ class Poll:
             while self._running and self._tally.needed:
                 done, _ = await asyncio.wait(self._running, return_when=asyncio.FIRST_COMPLETED)
                 self._start_samples(arrived, [self._count(task) for task in done])
-                self._holding.add([])  # Past its limits the vote fails, and not just a sample.
+                if self._holding:  # Past its limits the vote fails, and not just a sample.
+                    self._holding.check()
         finally:
             for task, (_, lease) in self._running.items():
                 task.cancel()
                 lease.end()
-            is_raised = not (self._finished or self._running)
-            for error in self._errors[is_raised:]:
+            all_failed = not (self._finished or self._running)  # Then the first error is raised.
+            for error in self._errors[1:] if all_failed else self._errors:
                 forget_frames(error)
         await asyncio.gather(*self._running, return_exceptions=True)
         if not self._finished:

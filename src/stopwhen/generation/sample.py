@@ -25,13 +25,13 @@ class Sample:
     """The `ChunkSink` of one choice, which holds its chunks until the vote is over.
 
     Args:
-        holding: The count of what all the samples of the vote keep.
+        holding: The count of what all the samples of the vote keep, if that is limited.
 
     Attributes:
         accepted: Whether the engine has taken it on.
     """
 
-    def __init__(self, plan: Plan, queue: ChunkSink, holding: Holding) -> None:
+    def __init__(self, plan: Plan, queue: ChunkSink, holding: Holding | None) -> None:
         self.chunks: list[Chunk] = []
         self.accepted = False
         self._plan = plan
@@ -44,7 +44,8 @@ class Sample:
         self._queue.accept(index)
 
     def put(self, chunk: Chunk) -> None:
-        self._holding.add([chunk])
+        if self._holding:
+            self._holding.add([chunk])
         chunks = self.chunks
         # The first may be an echoed prompt.
         is_plain = chunks and not (chunk.tool_calls or chunk.extras or chunk.finish_reason)

@@ -45,10 +45,11 @@ class Screen:
 
     def filter(self, logprobs: Sequence[Logprob]) -> list[Logprob]:
         """The same tokens, less each alternative that is a match in itself."""
-        return [
-            replace(each, top=[other for other in each.top if self._allows(other.token)])
-            for each in logprobs
-        ]
+        return list(map(self._filtered, logprobs))
+
+    def _filtered(self, token: Logprob) -> Logprob:
+        checkpoint()
+        return replace(token, top=[other for other in token.top if self._allows(other.token)])
 
     def _first_match(self, text: str, part: Part = "answer") -> StoppedBy | None:
         """Functions and expressions are not asked. They read only the reply, as it is written."""

@@ -15,7 +15,7 @@ from stopwhen.params.limits import MAX_JSON_VALUES
 from stopwhen.server import limits
 from stopwhen.server.body import parse_body
 from stopwhen.server.service import Service
-from stopwhen.threads import in_thread
+from stopwhen.threads import checkpoint, in_thread
 
 Result = TypeVar("Result")
 
@@ -60,11 +60,17 @@ class Admission:
             values = sum(map(_estimate_values, self._pieces))
             self._values = min(values, MAX_JSON_VALUES)
         self.widen(1)
+        if self._values > limits.DENSE_BODY_VALUES:  # It may be only text, such as a table.
+            counting = in_thread(
+                _separators_in_strings, self._pieces, pool=self._service.large_threads
+            )
+            self._values = min(values - await self.attend(counting), MAX_JSON_VALUES)
+            self.widen(1)
 
-    def widen(self, choices: int, prompts: int = 1) -> None:
-        """Hold what so many choices need. A remote server is sent a prompt once for each."""
+    def widen(self, choices: int, copies: int = 1) -> None:
+        """Hold what so many choices need, with so many copies of the body for a remote server."""
         service = self._service
-        copies = choices // prompts if service.engine.relays else 1
+        copies = copies if service.engine.relays else 1
         self._held.close()
         self._held.enter_context(service.admit(choices))
         if self._is_large:
@@ -107,3 +113,17 @@ class Admission:
 
 def _estimate_values(piece: bytes) -> int:
     return len(piece) - len(piece.translate(None, b",:[{"))
+
+
+def _separators_in_strings(pieces: list[bytes]) -> int:
+    """Their commas and colons. Brackets still count, since a call's arguments are parsed too."""
+    count, is_inside, escape = 0, False, b""
+    for piece in pieces:
+        checkpoint()
+        plain = (escape + piece).replace(b"\\\\", b"").replace(b'\\"', b"")
+        escape = b"\\" if plain.endswith(b"\\") else b""
+        stretches = plain.split(b'"')
+        strings = b"".join(stretches[0 if is_inside else 1 :: 2])
+        count += strings.count(b",") + strings.count(b":")
+        is_inside ^= len(stretches) % 2 == 0
+    return count

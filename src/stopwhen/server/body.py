@@ -10,12 +10,15 @@ from stopwhen.params import gradual_json
 from stopwhen.server import limits
 
 #: The most that is left to the C parser, which lets no other thread run until it has finished.
-_AT_ONCE_BYTES = 2**17
+_AT_ONCE_BYTES = 2**20
+#: Arrays, objects and keys in that. They take far longer than text and numbers do.
+_AT_ONCE_PARTS = 2**16
 
 
 def parse_body(body: bytes) -> dict[str, Any]:
     too_deep = f"the body nests more than {limits.MAX_BODY_DEPTH} deep (MAX_BODY_DEPTH)"
-    decoder = gradual_json.Decoder if len(body) > _AT_ONCE_BYTES else json.JSONDecoder
+    is_quick = len(body) <= _AT_ONCE_BYTES and sum(map(body.count, b"[{:")) <= _AT_ONCE_PARTS
+    decoder = json.JSONDecoder if is_quick else gradual_json.Decoder
     try:
         parsed = json.loads(body, cls=decoder, parse_constant=_refuse_constant)
     except RecursionError:

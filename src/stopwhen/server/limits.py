@@ -6,11 +6,18 @@ MAX_BODY_BYTES = 8 * 2**20
 #: Levels of arrays and objects inside one another in a request's body.
 MAX_BODY_DEPTH = 128
 
-#: Bytes of all the bodies that are still arriving. Past it, the largest and slowest gets a 429.
+#: Bytes of all the bodies that are still arriving. Past it, large ones wait their turn, and any
+#: that has fallen behind gets a 429.
 MAX_UPLOADING_BYTES = 128 * 2**20
 
+#: Seconds by which an upload may then fall behind 128 KiB a second.
+MAX_UPLOAD_LAG_SECONDS = 2
+
+#: Uploads that wait their turn. A further one gets a 429.
+MAX_WAITING_UPLOADS = 256
+
 #: Bytes that the bodies of all the requests in hand take up, by an estimate. For a remote server,
-#: a prompt counts once for each choice. Past it comes a 429.
+#: a completion with a start or an action counts once for each choice. Past it comes a 429.
 MAX_KEPT_BYTES = 512 * 2**20
 
 #: Bytes of all the finished responses that wait to be read. Past it, the oldest are dropped.

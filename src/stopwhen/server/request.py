@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from stopwhen.engines.protocol import Conversation
 from stopwhen.errors import RequestError
 from stopwhen.generation.batches import is_batch
 from stopwhen.generation.holding import check_holding
@@ -36,6 +37,16 @@ class PlannedRequest:
     def choices(self) -> int:
         """How many places it takes in the queue."""
         return len(self.plans) * choices_at_once(self.params)
+
+    @property
+    def copies(self) -> int:
+        """How many of each prompt are kept for a remote server.
+
+        The choices share one, unless each may add text of its own to the end of a completion's.
+        """
+        first = self.plans[0]
+        is_extended = not isinstance(first.prompt, Conversation) and (first.start or first.acts)
+        return choices_at_once(self.params) if is_extended else 1
 
 
 def plan_request(body: dict[str, Any], service: Service, *, chat: bool) -> PlannedRequest:

@@ -31,8 +31,9 @@ from stopwhen.threads import in_thread
 _FEW = 500
 #: How often a stream with running usage reports it, while its text is held.
 _PROGRESS_SECONDS = 0.25
-#: A long ending is written this much at a time, since the server copies what it is given.
-_WRITE_BYTES = 2**20
+#: The most that is written at once. The server copies it, and a client that is reading has to get
+#: through it in `MAX_STALL_SECONDS`.
+_WRITE_BYTES = 2**16
 
 _STREAM_HEADERS = [
     (b"content-type", b"text/event-stream; charset=utf-8"),
@@ -65,7 +66,7 @@ class GeneratingResponse(Response):
             self._wire = await admission.prepare(self._plan, Headers(scope=scope))
             request = self._wire.request
             self._record.model, self._streaming = request.model, request.stream
-            admission.widen(request.choices, len(request.plans))
+            admission.widen(request.choices, request.copies)
             await self._supervise(asyncio.create_task(self._respond()), receive)
 
     def _plan(self, fields: Json, headers: Headers) -> Wire:
@@ -100,7 +101,7 @@ class GeneratingResponse(Response):
             work.result()
 
     async def _keep_alive(self) -> None:
-        if self._streaming:  # It may have ended while this waited for its turn.
+        if self._streaming and not self._writing:  # Either may change while this waits its turn.
             await self._write(self._wire.keep_alive)
 
     async def _respond(self) -> None:
@@ -136,7 +137,7 @@ class GeneratingResponse(Response):
 
     async def _start(self) -> Generation:
         plans = self._wire.request.plans
-        return await Generation.start(self._service.engine, plans, self._record.arrived)
+        return await Generation.start(self._service.engine, plans, self._record.arrived, Holding())
 
     async def _whole(self, generation: Generation) -> None:
         chunks: list[Chunk] = []
@@ -206,12 +207,16 @@ class GeneratingResponse(Response):
 
     async def _finish(self, data: bytes) -> None:
         self._streaming = False
-        starts = range(0, len(data) or 1, _WRITE_BYTES)
-        for start in starts:
-            await self._transmit(data[start : start + _WRITE_BYTES], more=start < starts[-1])
+        await self._transmit(data, more=False)
         self._record.status = 200
 
     async def _transmit(self, data: bytes, *, more: bool = True) -> None:
+        if len(data) > _WRITE_BYTES:
+            starts = range(0, len(data), _WRITE_BYTES)
+            for start in starts:
+                goes_on = more or start < starts[-1]
+                await self._transmit(data[start : start + _WRITE_BYTES], more=goes_on)
+            return
         self._writing, self._last_write = True, time.monotonic()
         await self._send_body({"type": "http.response.body", "body": data, "more_body": more})
         self._writing = False

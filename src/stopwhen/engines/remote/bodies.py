@@ -15,7 +15,7 @@ from stopwhen.errors import RequestError
 from stopwhen.threads import in_thread
 
 #: A body, in parts that are sent one after another.
-Encoded: TypeAlias = Sequence[bytes]
+Encoded: TypeAlias = Sequence[bytes | memoryview]
 
 #: A value with no more items and characters than about this is encoded on the event loop.
 _SMALL = 20_000
@@ -44,9 +44,15 @@ def sendable(body: Encoded) -> bytes | AsyncIterator[bytes]:
 
 
 def _in_parts(body: Mapping[str, Any], memo: Memo) -> Encoded:
-    parts: list[bytes] = []
+    parts: list[bytes | memoryview] = []
     for name, value in body.items():
-        parts += [b"%b%b: " % (b", " if parts else b"{", encoded(name)), _shared(name, value, memo)]
+        parts.append(b"%b%b: " % (b", " if parts else b"{", encoded(name)))
+        if name == "messages" and len(value) > 1 and value[-1].get("role") == "assistant":
+            # Each choice may be continuing a message of its own, after the same conversation.
+            unclosed = memoryview(_shared(name, value[:-1], memo))[:-1]
+            parts += [unclosed, b", ", _shared("continued", value[-1], memo), b"]"]
+        else:
+            parts.append(_shared(name, value, memo))
     return [*parts, b"}"]
 
 

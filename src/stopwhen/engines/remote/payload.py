@@ -112,6 +112,8 @@ async def _add_completion(
 
     if isinstance(prompt, str):
         payload.whole_prompt = prompt + prefix
+    elif isinstance(prompt, list) and not prefix:  # All the choices share it.
+        payload.whole_prompt = prompt
     else:
         payload.whole_prompt = [*prompt, *await _prefix_tokens(server, request, prompt[-1:])]
     if dialect.is_stopwhen and prefix:
