@@ -1,4 +1,6 @@
-from stopwhen.transcript import Logprob, TokenSpan, Transcript
+import gc
+
+from stopwhen.transcript import Alternatives, Logprob, TokenSpan, Transcript
 
 
 def transcript_of(*tokens, start=""):
@@ -45,3 +47,11 @@ def test_tokens_that_came_together_are_told_apart_by_their_logprobs():
     transcript = Transcript()
     transcript.append("aé", [1, 2, 3], [Logprob("", b, -1.0) for b in (b"a", b"\xc3", b"\xa9")])
     assert [transcript.take(offset)[0] for offset in (1, 2)] == [[1], [2, 3]]
+
+
+def test_packed_alternatives_read_as_the_list_that_they_stand_for():
+    rows = [("a", b"a", -0.1, 7), ("\ud83d", b"\xff", -9999.0, None)]
+    top, plain = Alternatives(rows), [Logprob(*row) for row in rows]
+    assert (list(top), len(top), top[1], top[:1]) == (plain, 2, plain[1], plain[:1])
+    assert top == plain == Alternatives(rows) == top
+    assert not any(isinstance(each, Logprob | list) for each in gc.get_referents(top))

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import io
+import marshal
 from bisect import bisect_right
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from itertools import starmap
+from typing import Any, NamedTuple
 
 
 @dataclass(frozen=True, slots=True)
@@ -24,6 +26,37 @@ class Logprob:
     logprob: float | None
     id: int | None = None
     top: Sequence[Logprob] = ()
+
+
+class Alternatives(Sequence[Logprob]):
+    """A token's `top`, kept as one string of bytes and unpacked whenever it is read.
+
+    As objects, a reply's million alternatives would take 275 MB, and stop every thread for a fifth
+    of a second at each full collection.
+
+    Args:
+        rows: The `token`, `bytes`, `logprob` and `id` of each.
+    """
+
+    __slots__ = ("_count", "_packed")
+
+    def __init__(self, rows: list[tuple[str, bytes, float | None, int | None]]) -> None:
+        self._count, self._packed = len(rows), marshal.dumps(rows)
+
+    def __len__(self) -> int:
+        return self._count
+
+    def __iter__(self) -> Iterator[Logprob]:
+        return starmap(Logprob, marshal.loads(self._packed))
+
+    def __getitem__(self, index: Any) -> Any:
+        return list(self)[index]
+
+    def __eq__(self, other: object) -> bool:
+        return list(self) == other
+
+    def __repr__(self) -> str:
+        return repr(list(self))
 
 
 class TokenSpan(NamedTuple):

@@ -46,5 +46,5 @@ def test_the_chunks_are_the_same(monkeypatch, terms):
     monkeypatch.setattr(ChunkBuilder, "pass_on", lambda *given: passed.append(1) or pass_on(*given))
     short = [chunks_of(terms, seed) for seed in range(60)]
     assert passed
-    monkeypatch.setattr(Splitter, "passes", lambda *_: False)
+    monkeypatch.setattr(Splitter, "pass_through", lambda *_: False)
     assert short == [chunks_of(terms, seed) for seed in range(60)]

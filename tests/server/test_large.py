@@ -127,3 +127,10 @@ def test_a_slow_reader_is_given_a_long_reply_in_small_writes(monkeypatch, stream
     with gateway(says("a" * 500_000)) as (http, _):
         assert "a" * 500_000 in http.post(CHAT, json={"messages": HI, "stream": stream}).text
     assert max(sizes) == 2**16
+
+
+def test_a_long_chat_arrives_whole_with_the_message_that_it_continues():
+    messages = [{"role": "user", "content": "é" * 200_000}, {"role": "assistant", "content": "So"}]
+    with gateway(says(" it is"), dialect="vllm") as (http, upstream):
+        assert http.post(CHAT, json={"messages": messages, "n": 2}).status_code == 200
+    assert [body["messages"] for body in upstream.bodies] == [messages] * 2

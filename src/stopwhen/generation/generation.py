@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 
 from stopwhen.engines.lease import Lease
@@ -37,6 +38,7 @@ class Generation:
         self.n = n = plans[0].params.get("n", 1)
         self.error: StopwhenError | None = None
         self._vote = vote_options(plans[0].params)
+        self._unpacks = holding is None and plans[0].alternatives
         self._remains: list[Chunk] = []
         self._queue = queue = ChunkQueue(len(plans), n)
         self._drivers: list[list[Driver]] = []
@@ -63,7 +65,8 @@ class Generation:
 
         Args:
             arrived: The `time.monotonic` that `max_time` counts from.
-            holding: Limits what the samples of its votes keep.
+            holding: A server's limit on what the samples of its votes keep. Without one, it is for
+                a library's caller, who gets each token's alternatives as a list.
         """
         generation = cls(engine, plans, arrived, holding)
         queue = generation._queue
@@ -94,7 +97,7 @@ class Generation:
                 if streamed and self._vote:
                     chunks = [chunk for chunk in chunks if not chunk.index % self.n]
                 if chunks:
-                    return chunks
+                    return _unpacked(chunks) if self._unpacks else chunks
             if self.error:
                 raise self.error
             if not self._unfinished:
@@ -108,7 +111,7 @@ class Generation:
             while more := await self.read():
                 chunks += more
         except StopwhenError as error:
-            return Reply(join(chunks + self._remains), self.usage(), error)
+            return Reply(join(chunks + _unpacked(self._remains)), self.usage(), error)
         finally:
             self.cancel()
         choices = join(chunks)
@@ -153,3 +156,10 @@ class Generation:
         unsent = [chunk.text for chunk in self._remains if not chunk.index]
         error.text = self._queue.first_text + "".join(unsent)
         self.cancel()
+
+
+def _unpacked(chunks: list[Chunk]) -> list[Chunk]:
+    for chunk in chunks:
+        if chunk.logprobs:
+            chunk.logprobs = [replace(each, top=list(each.top)) for each in chunk.logprobs]
+    return chunks

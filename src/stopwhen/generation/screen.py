@@ -49,7 +49,8 @@ class Screen:
 
     def _filtered(self, token: Logprob) -> Logprob:
         checkpoint()
-        return replace(token, top=[other for other in token.top if self._allows(other.token)])
+        top = [other for other in token.top if self._allows(other.token)]
+        return token if len(top) == len(token.top) else replace(token, top=top)
 
     def _first_match(self, text: str, part: Part = "answer") -> StoppedBy | None:
         """Functions and expressions are not asked. They read only the reply, as it is written."""

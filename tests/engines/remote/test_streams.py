@@ -1,6 +1,7 @@
 """What servers send, in each of their manners, as replies."""
 
 import math
+from dataclasses import asdict
 
 import pytest
 
@@ -261,3 +262,11 @@ def test_usage_that_is_not_an_object_is_left_out(upstream, gateway):
     upstream.script = [[text("a", "stop"), {"usage": True}, DONE]]
     reply = gateway().post("/v1/completions", json={"prompt": "Hi"}).json()
     assert (reply["choices"][0]["text"], reply["usage"]["completion_tokens"]) == ("a", 1)
+
+
+def test_a_caller_gets_alternatives_that_asdict_can_take_apart(upstream, connect):
+    entry = {"token": "a", "logprob": -1.0}
+    scored = text("a", logprobs={"content": [entry | {"top_logprobs": [entry]}]})
+    upstream.script = [[scored, *says()]]
+    (token,) = connect().chat("Hi", logprobs=True, top_logprobs=1).choices[0].logprobs
+    assert asdict(token)["top"][0]["token"] == "a"

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from stopwhen.engines.local.runner import Logits
-from stopwhen.transcript import Logprob
+from stopwhen.transcript import Alternatives, Logprob
 
 #: What OpenAI reports for a token that has no chance. JSON has no infinity.
 _FLOOR = -9999.0
@@ -24,11 +24,14 @@ def score(
     token: int, piece: bytes, row: Logits, alternatives: int, pieces: Sequence[bytes]
 ) -> Logprob:
     """Describe a token, as the text `piece`, and the likeliest in a row of log probabilities."""
-    top = []
+    top: Sequence[Logprob] = []
     if alternatives:
         best = np.argpartition(row, -alternatives)[-alternatives:]
-        top = [score(each, pieces[each], row, 0, pieces) for each in best.tolist()]
-        top.sort(key=lambda each: -(each.logprob or 0))
+        logprobs = np.maximum(row[best], _FLOOR).tolist()
+        ranked = sorted(zip(best.tolist(), logprobs, strict=True), key=lambda pair: -pair[1])
+        top = Alternatives(
+            [(label(pieces[each]), pieces[each], value, each) for each, value in ranked]
+        )
     return Logprob(label(piece), piece, max(float(row[token]), _FLOOR), token, top)
 
 

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from stopwhen.transcript import Logprob
+from stopwhen.transcript import Alternatives, Logprob
 
 #: OpenAI's logprob for a token that is too unlikely to have one. JSON has no infinity, or NaN.
 _IMPOSSIBLE = -9999.0
@@ -35,16 +35,19 @@ def _listed(top: Mapping[str, float]) -> list[dict[str, Any]]:
     return [{"token": token, "logprob": logprob} for token, logprob in top.items()]
 
 
-def _logprob(entry: Mapping[str, Any], alternatives: int = 0) -> Logprob:
-    token, logprob = str(entry["token"]), entry["logprob"]
+def _logprob(entry: Mapping[str, Any], alternatives: int) -> Logprob:
+    logprob = None if entry["logprob"] is None else _finite(entry["logprob"])
     top = sorted(entry.get("top_logprobs") or (), key=lambda each: -_finite(each["logprob"]))
-    return Logprob(
-        token,
-        bytes(list(entry["bytes"])) if entry.get("bytes") else token.encode(),
-        None if logprob is None else _finite(logprob),
-        token_id if isinstance(token_id := entry.get("id"), int) else None,
-        [_logprob({**each, "logprob": _finite(each["logprob"])}) for each in top[:alternatives]],
-    )
+    rows = [_row(each, _finite(each["logprob"])) for each in top[:alternatives]]
+    return Logprob(*_row(entry, logprob), Alternatives(rows) if rows else [])
+
+
+def _row(
+    entry: Mapping[str, Any], logprob: float | None
+) -> tuple[str, bytes, float | None, int | None]:
+    token, token_id = str(entry["token"]), entry.get("id")
+    spelling = bytes(list(entry["bytes"])) if entry.get("bytes") else token.encode()
+    return token, spelling, logprob, token_id if isinstance(token_id, int) else None
 
 
 def _finite(logprob: float | None) -> float:
