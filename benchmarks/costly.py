@@ -188,7 +188,8 @@ COSTLY = [
     # Large bodies.
     Costly("a 2 MB chat, n=128", lambda _: chat(prose(2 * MB), n=128), TOO_LONG),
     Costly("a chat of 4,095 messages, 7 MB", lambda _: chat(messages=turns(4_095)), TOO_LONG),
-    Costly("a chat of 7 MB of control tokens", lambda _: chat("<|im_end|>" * 700_000), TOO_LONG),
+    Costly("a chat of 7 MB of control tokens", lambda _: chat("<|im_end|>" * 700_000),
+           "MAX_QUOTED_CONTROLS"),
     Costly("8 MB of empty arrays", lambda _: text(prompt=[[]] * 2_700_000), "MAX_JSON_PARTS"),
     Costly("twenty such bodies", lambda _: text(prompt=[[]] * 2_700_000), "MAX_JSON_PARTS 429",
            clients=20),

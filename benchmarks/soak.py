@@ -2,7 +2,7 @@
 
     python -m benchmarks.soak [real] [quick] [gateway] [ROUNDS]
 
-`real` checks the replies of the default model. `quick` adds every costly request of the isolation
+`real` checks the replies of SmolLM2-135M. `quick` adds every costly request of the isolation
 benchmark, and `gateway` the failures of a server behind. It exits with 1 on a wrong reply, a lost
 slot, or memory or open files that grow.
 """

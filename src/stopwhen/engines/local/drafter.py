@@ -20,7 +20,7 @@ from stopwhen.grammar.vocabulary import Tokens
 #: The lengths in bytes at which the end of the text is looked for earlier in it.
 _MATCHES = (8, 12, 16, 24, 32, 48, 64, 96, 128)
 
-#: The length of a match after which the next token is as likely as not to be a copy too.
+#: The length of a match that is evidence neither for nor against the next token being a copy.
 _EVEN_MATCH = 16
 
 #: The most bytes that are copied for each token wanted, and that a quoted value can have.
@@ -79,9 +79,11 @@ class Drafter:
         self._text = bytearray()
         self._read = 0
         self._copied = 0  # Where the last value was found. The next tends to come after it.
-        self._copy, self._spelling = Odds(0.0), Odds(3.0)
-        self._value, self._ending = Odds(2.0), Odds(2.0)
+        # A reply that quotes its prompt tends to go on for longer than one that repeats itself.
+        self._quote, self._repeat = Odds(1.5), Odds(-0.5)
+        self._spelling, self._value, self._ending = Odds(3.0), Odds(2.0), Odds(2.0)
         self._catch_up(prompt)
+        self._prompt_bytes = len(self._text)
         self._folded_prompt = b" " + self._text.translate(_FOLD) if constrained else b""
 
     def draft(
@@ -113,11 +115,12 @@ class Drafter:
 
     def _copies(self, size: int, least: float) -> list[Guess]:
         matched, source = self._longest_match()
-        if not matched or self._chance_of_copy(matched) < least:
+        odds = self._quote if source < self._prompt_bytes else self._repeat
+        if not matched or odds.chance(_evidence(matched)) < least:
             return []
         following, guesses = bytes(self._text[source : source + size * _TOKEN_BYTES]), []
         for token in self._spell(following.partition(_MARKUP)[0])[:size]:
-            guesses.append(Guess(token, self._chance_of_copy(matched), self._copy))
+            guesses.append(Guess(token, odds.chance(_evidence(matched)), odds))
             matched += len(self._tokens.pieces[token])
         return guesses
 
@@ -129,9 +132,6 @@ class Drafter:
                 break
             matched, end = length, start + length
         return matched, end
-
-    def _chance_of_copy(self, matched: int) -> float:
-        return self._copy.chance(2 * math.log(matched / _EVEN_MATCH))
 
     def _under(self, constraint: Constraint, size: int, least: float) -> Iterator[Guess]:
         """Guesses that the grammar allows, each with the tokens that it then forces."""
@@ -178,6 +178,11 @@ class Drafter:
 
     def _spell(self, text: bytes) -> list[int]:
         return self._tokens.spell(text) if text else []
+
+
+def _evidence(matched: int) -> float:
+    """The log-odds that a match of so many bytes adds. The odds grow as its square."""
+    return 2 * math.log(matched / _EVEN_MATCH)
 
 
 def _likely(guesses: Iterable[Guess], size: int, least: float) -> list[Guess]:

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import asyncio
 import os
 import threading
 import weakref
-from collections.abc import AsyncIterator, Callable, Sequence
+from collections.abc import AsyncIterator, Callable, Hashable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext
+from contextlib import asynccontextmanager
 from typing import Any, TypeVar
 
 from stopwhen.engines.local.job import Job
@@ -55,6 +56,7 @@ class LocalEngine(Engine):
         self.slots = runner.slots
         self.scheduler = Scheduler(runner)
         self._model = model
+        self._turns = weakref.WeakValueDictionary[Hashable, asyncio.Lock]()
         self._process = os.getpid()
         self._threads = ThreadPoolExecutor(MAX_SETUP_THREADS, "stopwhen-prompts")
         # The step loop's thread would keep a model that was dropped without being closed.
@@ -64,7 +66,7 @@ class LocalEngine(Engine):
 
     @asynccontextmanager
     async def generate(self, request: Request) -> AsyncIterator[AsyncIterator[Step]]:
-        async with _turn(request):
+        async with self._turn(request):
             stream = self.scheduler.submit(await self._in_thread(Job, request, self._model))
         try:
             yield stream
@@ -73,7 +75,7 @@ class LocalEngine(Engine):
 
     async def count_prompt(self, request: Request) -> int:
         prompts = self._model.prompts
-        async with _turn(request):
+        async with self._turn(request):
             tokens, _ = await self._in_thread(
                 lambda: prompts.read(request, prompts.named_in(request.named))
             )
@@ -113,9 +115,9 @@ class LocalEngine(Engine):
             raise EngineError("the engine is closed")
         return await in_thread(work, *arguments, pool=self._threads)
 
-
-def _turn(request: Request) -> AbstractAsyncContextManager[None]:
-    return request.memo.turn if request.memo else nullcontext()
+    def _turn(self, request: Request) -> asyncio.Lock:
+        """The choices and prompts of one owner are set up one by one, on a single thread."""
+        return self._turns.setdefault(request.owner, asyncio.Lock())
 
 
 def _free(scheduler: Scheduler, workers: ThreadPoolExecutor, runner: Runner) -> None:

@@ -34,7 +34,6 @@ class Job:
         tokens: The prompt, then every token chosen so far.
         scoring: Whether the prompt's own logprobs are still to be worked out.
         reuses_cache: Whether the prompt may start from what a slot already holds.
-        has_dry: Whether its first sample sets DRY up, which can be slow.
         draft: Guesses at the tokens that come next.
         done: Whether the last step has been made.
     """
@@ -64,7 +63,7 @@ class Job:
         if "samplers" not in params and settings["adaptive_target"] >= 0:
             # llama-server ignores a target unless `samplers` lists adaptive_p. We drop nothing.
             settings["samplers"] = [*settings["samplers"], "adaptive_p"]
-        self.has_dry = bool(settings["dry_multiplier"])
+        self._has_dry = bool(settings["dry_multiplier"])
         given = settings.get("logit_bias", ())
         amounts = memo.once(repr(given), lambda: amounts_of(given, tokenizer)) if given else {}
         penalty = settings.get("repetition_penalty", 1)
@@ -101,7 +100,12 @@ class Job:
             self._drafter = Drafter(model.compiler.tokens, self.tokens, constrained=constrained)
 
     @property
-    def is_constrained(self) -> bool:
+    def may_be_slow(self) -> bool:
+        """Whether any one token might take long: for its mask, or to set DRY up or free it."""
+        return self._has_dry or self._is_constrained
+
+    @property
+    def _is_constrained(self) -> bool:
         return self._constraint is not None and self._constraint.active
 
     def begin(self, cached: int, least: float) -> Iterator[Step]:
@@ -129,7 +133,9 @@ class Job:
             and self.tokens[known:] == entry.tokens[known - position : length - position]
         ):
             yield from self._sample(rows[length - end - 1])
-        if self._drafter and not self.scoring:
+        if self.done:
+            self._sampler.close()
+        elif self._drafter and not self.scoring:
             if self.draft:
                 self._drafter.learn(self.draft, self.tokens[known:])
             self._guess(least)
@@ -137,7 +143,7 @@ class Job:
     def _guess(self, least: float) -> None:
         if self._drafter and not (self.done or self._owed):
             size = min(MAX_DRAFT_TOKENS, self._max_tokens - self._generated - 1)
-            constraint = self._constraint if self.is_constrained else None
+            constraint = self._constraint if self._is_constrained else None
             self.draft = self._drafter.draft(self.tokens, constraint, size, least)
 
     def _read(self, rows: Logits, position: int) -> None:
@@ -151,7 +157,7 @@ class Job:
     def _sample(self, logits: Logits) -> list[Step]:
         """Sample the next token, and add any that the grammar then forces."""
         self.scoring = False
-        constraint = self._constraint if self.is_constrained else None
+        constraint = self._constraint if self._is_constrained else None
         if constraint and constraint.finished:
             return [self._finish(Step(), "stop")]
         if not self._max_tokens:

@@ -114,6 +114,10 @@ class Sampler:
         self._chain.accept(token)
         self._shortlist.accept(token)
 
+    def close(self) -> None:
+        """Free the chain on this thread, rather than on whichever lets go of the job last."""
+        del self._chain
+
     def _candidates(self, logits: Logits, masked: bool) -> tuple[NDArray[np.int32], Logits]:
         ids = _every_id(len(logits))
         # Leaving tokens out pays only if they are many, but `typical_p` cannot weigh them at all.

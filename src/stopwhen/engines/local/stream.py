@@ -34,7 +34,7 @@ class JobStream:
         self.cancelled = False
         self.last_sent: float | None = None
         self.busy = False
-        self.has_thread = job.is_constrained or job.has_dry
+        self.has_thread = job.may_be_slow
         self._wake = wake
         self._loop = asyncio.get_running_loop()
         self._outputs: asyncio.Queue[JobOutput] = asyncio.Queue()

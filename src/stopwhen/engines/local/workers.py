@@ -85,5 +85,5 @@ def _run(stream: JobStream, work: Iterator[Step]) -> Outcome:
         logger.exception("a request failed in the step loop")
         return Outcome(stream, steps, StopwhenError(f"sampling failed: {error}"))
     took = (time.thread_time() - began) / (len(steps) or 1)
-    stream.has_thread = stream.job.is_constrained or took > _SLOW_SECONDS
+    stream.has_thread = stream.job.may_be_slow or took > _SLOW_SECONDS
     return Outcome(stream, steps)

@@ -35,7 +35,7 @@ def _make(deferred: Deferred) -> Any:
 
 _encoder = partial(json.JSONEncoder, separators=(",", ":"), check_circular=False, default=_make)
 encode = _encoder().encode
-_encode_readably = _encoder(ensure_ascii=False).encode
+_readable = _encoder(ensure_ascii=False)
 
 _ERROR_TYPES = {401: "authentication_error", 429: "rate_limit_error"}
 _ANTHROPIC_ERROR_TYPES = _ERROR_TYPES | {
@@ -108,7 +108,9 @@ class Wire(ABC):
 
 def encode_whole(body: object) -> bytes:
     """JSON in UTF-8, which a person can read too. A lone surrogate becomes its JSON escape."""
-    return _encode_readably(body).encode(errors="backslashreplace")
+    # In parts: one wide character would make the whole text four times the size, under the GIL.
+    parts = _readable.iterencode(body, _one_shot=True)
+    return b"".join([part.encode(errors="backslashreplace") for part in parts])
 
 
 def frame(events: Iterable[Json]) -> bytes:
