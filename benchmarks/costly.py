@@ -73,7 +73,7 @@ async def exchange(url: str, data: bytes, patience: float) -> str:
         status, tail = (await reader.readline())[9:12].decode(), b""
         with contextlib.suppress(ConnectionError):
             while more := await reader.read(2**16):
-                tail = (tail + more)[-4096:]
+                tail = (tail + more)[-16_384:]
         if status != "429" and (limit := re.search(rb"MAX_[A-Z_]+|context_len\w+", tail)):
             return limit[0].decode()
         return "failed" if status == "200" and b'{"error":' in tail else status or CLOSED

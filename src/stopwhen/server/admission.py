@@ -56,16 +56,15 @@ class Admission:
         """Wait for the body. Only then does the request take a place in the queue."""
         self._pieces = await self._service.uploads.receive(self._request)
         self._size = sum(map(len, self._pieces))
-        if self._is_large:
-            values = sum(map(_estimate_values, self._pieces))
-            self._values = min(values, MAX_JSON_VALUES)
         self.widen(1)
-        if self._values > limits.DENSE_BODY_VALUES:  # It may be only text, such as a table.
-            counting = in_thread(
-                _separators_in_strings, self._pieces, pool=self._service.large_threads
-            )
-            self._values = min(values - await self.attend(counting), MAX_JSON_VALUES)
-            self.widen(1)
+        if not self._is_large:
+            return
+        if self._size > limits.DENSE_BODY_VALUES:
+            pool = self._service.counting_thread
+            self._values = await self.attend(in_thread(_estimate_values, self._pieces, pool=pool))
+        else:  # It cannot be dense, and need not wait behind those that may be.
+            self._values = _estimate_values(self._pieces)
+        self.widen(1)
 
     def widen(self, choices: int, copies: int = 1) -> None:
         """Hold what so many choices need, with so many copies of the body for a remote server."""
@@ -111,8 +110,14 @@ class Admission:
         return self._size > limits.SMALL_BODY_BYTES
 
 
-def _estimate_values(piece: bytes) -> int:
-    return len(piece) - len(piece.translate(None, b",:[{"))
+def _estimate_values(pieces: list[bytes]) -> int:
+    count = 0
+    for piece in pieces:
+        checkpoint()
+        count += len(piece) - len(piece.translate(None, b",:[{"))
+    if count > limits.DENSE_BODY_VALUES:  # It may be only text, such as a table.
+        count -= _separators_in_strings(pieces)
+    return min(count, MAX_JSON_VALUES)
 
 
 def _separators_in_strings(pieces: list[bytes]) -> int:

@@ -45,7 +45,7 @@ def create_app(engine: Engine, settings: Settings) -> FastAPI:
         asyncio.get_running_loop().set_default_executor(threads)
         await engine.warm_up()
         yield
-        for pool in (service.large_threads, service.dense_threads):
+        for pool in (service.large_threads, service.dense_threads, service.counting_thread):
             pool.shutdown(wait=False, cancel_futures=True)
         await engine.close()
 

@@ -62,6 +62,7 @@ class Service:
         self.uploads = Uploads()
         self.large_threads = ThreadPoolExecutor(limits.MAX_LARGE_THREADS, "stopwhen-large")
         self.dense_threads = ThreadPoolExecutor(limits.MAX_DENSE_THREADS, "stopwhen-dense")
+        self.counting_thread = ThreadPoolExecutor(1, "stopwhen-counting")
         self.heap = Heap(lambda: not self._own_choices)
         self.kept = 0
         self._own_choices = 0
