@@ -76,7 +76,7 @@ async def exchange(url: str, data: bytes, patience: float) -> str:
                 tail = (tail + more)[-16_384:]
         if status != "429" and (limit := re.search(rb"MAX_[A-Z_]+|context_len\w+", tail)):
             return limit[0].decode()
-        return "failed" if status == "200" and b'{"error":' in tail else status or CLOSED
+        return "failed" if status == "200" and b'"error":{' in tail else status or CLOSED
 
     uploading = asyncio.create_task(upload())
     try:
