@@ -102,11 +102,11 @@ class Job:
     @property
     def may_be_slow(self) -> bool:
         """Whether any one token might take long: for its mask, or to set DRY up or free it."""
-        return self._has_dry or self._is_constrained
+        return self._has_dry or self._active_constraint is not None
 
     @property
-    def _is_constrained(self) -> bool:
-        return self._constraint is not None and self._constraint.active
+    def _active_constraint(self) -> Constraint | None:
+        return self._constraint if self._constraint and self._constraint.active else None
 
     def begin(self, cached: int, least: float) -> Iterator[Step]:
         """Make the steps that need no logits, given how much of the prompt was in the cache."""
@@ -143,8 +143,7 @@ class Job:
     def _guess(self, least: float) -> None:
         if self._drafter and not (self.done or self._owed):
             size = min(MAX_DRAFT_TOKENS, self._max_tokens - self._generated - 1)
-            constraint = self._constraint if self._is_constrained else None
-            self.draft = self._drafter.draft(self.tokens, constraint, size, least)
+            self.draft = self._drafter.draft(self.tokens, self._active_constraint, size, least)
 
     def _read(self, rows: Logits, position: int) -> None:
         """Score the prompt, from the logits that follow its tokens from `position` on."""
@@ -157,7 +156,7 @@ class Job:
     def _sample(self, logits: Logits) -> list[Step]:
         """Sample the next token, and add any that the grammar then forces."""
         self.scoring = False
-        constraint = self._constraint if self._is_constrained else None
+        constraint = self._active_constraint
         if constraint and constraint.finished:
             return [self._finish(Step(), "stop")]
         if not self._max_tokens:
@@ -215,8 +214,8 @@ class Job:
         self._bias.accept(token)
         if self._detour:
             self._detour.accept(piece)
-        if self._constraint and self._constraint.active and not ending:
-            self._constraint.accept(token)
+        if not ending and (constraint := self._active_constraint):
+            constraint.accept(token)
         finished = ending or bool(self._constraint and self._constraint.finished)
 
         if self._owed:  # The end of the prefix is being spelt again, and is not output.
