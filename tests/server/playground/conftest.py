@@ -29,7 +29,7 @@ def visit(browser):
     faults, addresses, servers = [], [], []
     with contextlib.ExitStack() as stack:
 
-        def visit(engine, screen=(1100, 800), **settings):
+        def visit(engine, screen=(1100, 800), has_models=True, **settings):
             servers.append(url := stack.enter_context(serving(engine, **settings)))
             viewport = dict(zip(("width", "height"), screen, strict=True))
             page = stack.enter_context(browser.new_page(viewport=viewport))
@@ -39,7 +39,8 @@ def visit(browser):
             page.on("console", lambda line: "Policy" in line.text and faults.append(line.text))
             page.on("request", lambda request: addresses.append(request.url))
             page.goto(url)
-            page.wait_for_selector("#model:not(:empty), #picker:visible, #access:visible")
+            if has_models:
+                page.wait_for_selector("#model:not(:empty), #picker:visible, #access:visible")
             return page
 
         yield visit
@@ -59,6 +60,6 @@ def visit_gateway(upstream, visit):
 
     def visit_gateway(*models, default=None):
         upstream.routes["/v1/models"] = Answer({"data": [{"id": name} for name in models]})
-        return visit(open_engine(default, upstream.url, {}))
+        return visit(open_engine(default, upstream.url, {}), has_models=bool(models))
 
     return visit_gateway

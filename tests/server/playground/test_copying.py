@@ -101,6 +101,15 @@ def test_without_a_clipboard_the_snippet_is_selected(visit):
     assert page.evaluate("getSelection().toString()") == page.text_content("#snippet")
 
 
+@pytest.mark.parametrize("kind", SHELLS)
+def test_a_copy_works_in_front_of_a_server_that_lists_no_models(upstream, visit_gateway, kind):
+    page = visit_gateway()
+    run(page)
+    assert "ok" in paste(kind, copy(page, kind)).stdout
+    by_page, by_copy = upstream.bodies
+    assert by_copy == by_page
+
+
 def test_a_server_that_cannot_skip_its_cache_is_not_asked_to(upstream, visit_gateway):
     page = visit_gateway("tiny")
     assert run(page) == "The model was done."

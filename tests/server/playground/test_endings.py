@@ -49,9 +49,10 @@ def test_a_grammar_is_said_to_be_whole_or_cut_short(visit):
     page = visit(ScriptedEngine("abcdef"))
     assert run(page, grammar=GRAMMAR) == "The model was done. The reply fits the grammar."
     assert run(page, max_tokens=4) == "Reached Max tokens. The grammar was cut short."
-    assert run(page, rule="regex", pattern="b") == (
-        "Stopped when the regex matched. The grammar was cut short."
-    )
+    for pattern in ["b", "f"]:  # The page cannot tell that the second leaves the text whole.
+        assert run(page, rule="regex", pattern=pattern, max_tokens=9) == (
+            "Stopped when the regex matched. The grammar may have been cut short."
+        )
 
 
 @pytest.mark.parametrize(

@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from tests.engines.remote.upstream import refusal
 from tests.scripted import ScriptedEngine
 from tests.server.playground.page import (
     PHONE,
@@ -54,6 +55,19 @@ def test_a_key_with_no_prompt_is_checked_and_leads_to_the_prompt(visit):
     page.keyboard.press("Enter")
     page.wait_for_selector("#prompt:focus")
     assert page.text_content("#model") == "scripted"
+
+
+def test_a_key_that_the_remote_server_refuses_is_not_taken_for_the_pages(upstream, visit_gateway):
+    page = visit_gateway("tiny")
+    refused = refusal(401, "Incorrect API key provided", code="invalid_api_key")
+    upstream.script = [refused]
+    for _ in ("when it is asked for a reply", "when it is asked for its models"):
+        assert run(page) == "Failed."
+        assert "Incorrect API key provided" in page.text_content("#error")
+        assert "--engine-key" in page.text_content("#error")
+        assert page.is_hidden("#access")
+        upstream.routes["/v1/models"] = refused
+    assert len(upstream.bodies) == 1
 
 
 def test_the_key_is_never_stored(visit):

@@ -3,6 +3,8 @@
 // Relative to the page, so that it also works under a proxy's prefix.
 export const BASE_URL = new URL("v1", location.href).href;
 
+const FROM_REMOTE = /^the server at /;
+
 export class KeyRefused extends Error {}
 
 /** The server's models, and what its engine takes. */
@@ -33,11 +35,12 @@ async function call(path, key, options = {}) {
   if (key) headers.Authorization = `Bearer ${bytes.join("")}`;
   const response = await fetch(path, { headers, ...options }).catch(noConnection);
   if (response.ok) return response;
-  if (response.status === 401) {
-    throw new KeyRefused(key ? "That API key is wrong." : "This server needs an API key.");
-  }
   const report = await response.json().catch(() => null);
-  throw new Error(report?.error?.message ?? `The server answered ${response.status}.`);
+  const message = report?.error?.message ?? `The server answered ${response.status}.`;
+  if (response.status !== 401) throw new Error(message);
+  // A remote server's 401 is passed on, and no key that is typed here would reach that server.
+  if (FROM_REMOTE.test(message)) throw new Error(`${message}\nCheck stopwhen's --engine-key.`);
+  throw new KeyRefused(key ? "That API key is wrong." : "This server needs an API key.");
 }
 
 async function* linesIn(response) {

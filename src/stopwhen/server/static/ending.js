@@ -49,8 +49,9 @@ function ownEnding({ finish_reason, actions = [] }, body, facts) {
 
 function grammarNote({ finish_reason, stopped_by }, { grammar }) {
   if (!grammar) return null;
-  const isWhole = finish_reason === "stop" && !stopped_by;
-  return isWhole ? "The reply fits the grammar" : "The grammar was cut short";
+  if (finish_reason !== "stop") return "The grammar was cut short";
+  // A rule can fire on the grammar's last character, and the reply does not say whether it did.
+  return stopped_by ? "The grammar may have been cut short" : "The reply fits the grammar";
 }
 
 function deeds({ actions = [] }) {

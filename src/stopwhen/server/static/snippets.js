@@ -31,7 +31,7 @@ export function asPython({ route, body }, needsKey) {
     ...(needsKey ? readKey : []),
     `client = OpenAI(base_url=${pythonLiteral(BASE_URL)}, api_key=${needsKey ? "key" : '"none"'})`,
     `reply = client.${route.replace("/", ".")}.create(`,
-    `    model=${model ? pythonLiteral(model) : "client.models.list().data[0].id"},`,
+    model ? keyword(["model", model]) : `    model="",  # the server's default`,
     ...Object.entries(named).filter(([, value]) => value !== undefined).map(keyword),
     "    extra_body={",
     ...Object.entries(extra_body).map(extra),
