@@ -6,6 +6,7 @@ The tasks are filled in from templates with a fixed seed, so that each answer is
 import argparse
 import json
 import random
+import statistics
 import sys
 import time
 from collections.abc import Iterator
@@ -167,16 +168,16 @@ def mask_cost(url: str, rounds: int) -> float:
 
     throughput(grammar=grammar)
     pairs = [(throughput(), throughput(grammar=grammar)) for _ in range(rounds)]
-    free, masked = map(max, zip(*pairs, strict=True))
-    print(f"8 clients, best of {rounds}: {free:.0f} tokens/s, and {masked:.0f} under a grammar")
-    return 1 - masked / free
+    free, masked = map(statistics.median, zip(*pairs, strict=True))
+    print(f"8 clients, median of {rounds}: {free:.0f} tokens/s, and {masked:.0f} under a grammar")
+    return 1 - statistics.median(masked / free for free, masked in pairs)
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--model", default=MODEL)
     parser.add_argument("--tasks", type=int, default=20, help="of each kind")
-    parser.add_argument("--rounds", type=int, default=4, help="of the throughput test")
+    parser.add_argument("--rounds", type=int, default=9, help="of the throughput test")
     options = parser.parse_args()
     with stopwhen_server(model=options.model) as ours:
         with llama_server(model=options.model) as theirs:

@@ -22,7 +22,8 @@ from benchmarks.servers import MODEL, Server, llama_server, running
 from benchmarks.speed import work
 from tests.quick_model import quick_model
 
-TRIALS, ROUNDS = 2, 7
+#: Trials of each setting, and rounds of the fastest. The quick model's are short, and vary more.
+TURNS, QUICK_TURNS = (2, 7), (4, 11)
 MOST_EXTRA_MEGABYTES = 150
 
 #: They are checked at every token, and seldom fire.
@@ -113,30 +114,31 @@ def contender(row: Row, flags: str, *, ours: bool) -> Iterator[Contender]:
             yield Contender(server, flags, RULES, decoding)
 
 
-def fastest(row: Row, entrants: list[Contender]) -> Contender:
-    """The one with the best trial. The first trial also warms each up."""
-    turns = range(TRIALS if len(entrants) > 1 else 1)
-    return max(entrants, key=lambda each: max(each.run(row, turn)[0] for turn in turns))
+def fastest(row: Row, entrants: list[Contender], trials: int) -> Contender:
+    """The one that comes closest to each trial's best, since the machine's pace drifts."""
+    turns = range(trials if len(entrants) > 1 else 1)  # A lone one is only warmed up.
+    rates = np.array([[each.run(row, turn)[0] for each in entrants] for turn in turns])
+    return entrants[np.median(rates / rates.max(1, keepdims=True), 0).argmax()]
 
 
 def compare(row: Row) -> bool:
     """Print a row, whose ratio is the median of the rounds' ratios, and say whether it is met."""
+    trials, count = QUICK_TURNS if row.vocabulary else TURNS
     with contextlib.ExitStack() as servers:
-        ours, theirs = (
-            fastest(
-                row, [servers.enter_context(contender(row, each, ours=us)) for each in settings]
-            )
+        entrants = (
+            [servers.enter_context(contender(row, each, ours=us)) for each in settings]
             for us, settings in ((True, row.ours), (False, row.theirs))
         )
+        ours, theirs = (fastest(row, each, trials) for each in entrants)
         rounds = []
-        for turn in range(TRIALS, TRIALS + ROUNDS):
+        for turn in range(trials, trials + count):
             pair = [each.run(row, turn) for each in (ours, theirs)[:: 1 if turn % 2 else -1]]
             (mine, share), (other, _) = pair[:: 1 if turn % 2 else -1]
             rounds.append((mine, other, mine / other, share))
         extra = ours.peak_megabytes() - theirs.peak_megabytes()
     mine, other, ratio, share = map(statistics.median, zip(*rounds, strict=True))
     met = ratio >= row.target and extra <= MOST_EXTRA_MEGABYTES
-    cells = [row.name, f"{mine:,.1f}", f"{other:,.1f}", f"{ratio:.2f}", f"{row.target:.2f}"]
+    cells = [row.name, f"{mine:,.4g}", f"{other:,.4g}", f"{ratio:.2f}", f"{row.target:.2f}"]
     cells += [f"{share:.0%}", f"{extra:+.0f}", ours.flags, theirs.flags, "" if met else "MISSED"]
     print(f"| {' | '.join(cells)} |", flush=True)
     return met

@@ -20,24 +20,26 @@ class Detokenizer:
     Args:
         pieces: The bytes of each token.
         hidden: Tokens that give no text.
+
+    Attributes:
+        mid_character: Whether the last token ended inside a character.
     """
 
     def __init__(self, pieces: Sequence[bytes], hidden: Container[int] = ()) -> None:
         self._pieces = pieces
         self._hidden = hidden
-        self._utf8 = codecs.getincrementaldecoder("utf-8")(errors="replace")
-
-    @property
-    def mid_character(self) -> bool:
-        """Whether the last token ended inside a character."""
-        return bool(self._utf8.getstate()[0])
+        self._unfinished = b""
+        self.mid_character = False
 
     def feed(self, token: int, skip: int = 0) -> str:
         """Return the text that a token adds, past the `skip` bytes that token healing took back."""
         # An engine's vocabulary is padded past the tokenizer's, and a padding token can be sampled.
         if token in self._hidden or not 0 <= token < len(self._pieces):
             return ""
-        return self._utf8.decode(self._pieces[token][skip:])
+        data = self._unfinished + self._pieces[token][skip:]
+        text, used = codecs.utf_8_decode(data, "replace", False)
+        self._unfinished, self.mid_character = data[used:], used < len(data)
+        return text
 
 
 class WindowDetokenizer:

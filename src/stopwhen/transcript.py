@@ -115,6 +115,8 @@ class Transcript:
         self._in_runs = 0
         self._spans: list[TokenSpan | None] = []  # Those of the first runs, which are unchanged.
         self._space: int | None = None  # The offset of a space that `drop_cut_token` has left.
+        self._passed: _Entry | None = None  # Tokens that are passed on in a row share one entry.
+        self._passed_ids: list[int] = []
 
     @property
     def text(self) -> str:
@@ -153,8 +155,15 @@ class Transcript:
         """Add text whose tokens are handed over at once. All before them must have been taken."""
         start = self.length
         self.length += self._text.write(text)
-        if ids:
-            self._entries.append(_Entry(start, self.length, ids, ()))
+        if not ids:
+            return
+        if (passed := self._passed) and passed.end == start and passed is self._entries[-1]:
+            passed.end = self.length
+            self._passed_ids += ids
+        else:
+            self._passed_ids = [*ids]
+            self._passed = _Entry(start, self.length, self._passed_ids, ())
+            self._entries.append(self._passed)
             self._taken += 1
 
     def _add(self, entry: _Entry) -> None:
@@ -173,6 +182,7 @@ class Transcript:
         """Forget what follows `offset`. A token that spans it is kept, for its first part."""
         self.length = self._text.seek(offset)
         self._text.truncate()
+        self._passed = None
         entries, runs = self._entries, self._runs
         while runs and ((last := runs[-1].entries[-1]).start >= offset or last.end > offset):
             del runs[-1].entries[-1], runs[-1].ids[-len(last.ids) :]
@@ -254,7 +264,7 @@ class Transcript:
                     runs.append(_Run([], []))
                 runs[-1].entries.append(entry)
                 runs[-1].ids.extend(entry.ids)
-        self._in_runs = len(self._entries)
+        self._in_runs, self._passed = len(self._entries), None
         spans += (run.span() for run in runs[len(spans) : -1])
         return list(filter(None, [*spans, runs[-1].span()])) if runs else []
 

@@ -15,6 +15,7 @@ from stopwhen.generation.commands import Constrain, GoBack, Insert, Stop
 from stopwhen.generation.generation import Generation
 from stopwhen.generation.machine import ChoiceMachine, Phase
 from stopwhen.generation.plan import Planner
+from stopwhen.generation.replies import Chunk
 from stopwhen.params import parse_params
 from stopwhen.rules.watching.queries import Query
 from stopwhen.transcript import TokenSpan
@@ -37,7 +38,8 @@ def machine_for(**params):
 
 def commands(machine, text, **more):
     seen = []
-    for event in machine.receive(Step(text, tokens=1, **more)):
+    outcome = machine.receive(Step(text, tokens=1, **more))
+    for event in () if isinstance(outcome, Chunk) else outcome:
         if isinstance(event, Query):
             event.run()
         elif isinstance(event, Stop | GoBack | Insert | Constrain):

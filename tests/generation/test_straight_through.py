@@ -29,7 +29,8 @@ def chunks_of(terms, seed):
     for number, text in enumerate(texts, 1):
         ids = [number] if seed % 3 or chance.random() < 0.5 else []
         step = Step(text, ids, tokens=1, finish="stop" if number == len(texts) else None)
-        for event in machine.receive(step):
+        outcome = machine.receive(step)
+        for event in [outcome] if isinstance(outcome, Chunk) else outcome:
             if isinstance(event, Query):
                 event.run()
             elif isinstance(event, Chunk):

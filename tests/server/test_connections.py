@@ -165,3 +165,19 @@ def test_the_soft_limit_is_raised_to_the_hard_one():
         "setrlimit(RLIMIT_NOFILE, (100, 900)); print(raise_file_limit(), *getrlimit(RLIMIT_NOFILE))"
     )
     assert subprocess.check_output([sys.executable, "-c", program]).split() == [b"900"] * 3
+
+
+def test_text_that_is_written_past_the_application_keeps_its_place_among_the_rest():
+    words = [f" w{number}" for number in range(40)]
+    script = [each for word in words for each in (word, 0.001)]
+    body = {"prompt": "a", "stream": True, "n": 2, "stop": " w30 w31"}
+    last = b"GET /health HTTP/1.1\r\nConnection: close\r\n\r\n"
+    with serving(ScriptedEngine(script, script, script, script)) as url:
+        with connected(url, posting(ROUTE, body) + last) as connection:
+            assert until_closed(connection).count(b"HTTP/1.1 200") == 2
+        lines = httpx.post(url + ROUTE, json=body).text.split("\n\n")[:-2]
+    choices = [json.loads(line.removeprefix("data: "))["choices"][0] for line in lines]
+    for index in (0, 1):
+        own = [choice for choice in choices if choice["index"] == index]
+        assert "".join(choice["text"] for choice in own) == "".join(words[:30])
+        assert [choice["finish_reason"] for choice in own] == [None] * (len(own) - 1) + ["stop"]

@@ -8,7 +8,6 @@ import pytest
 
 from stopwhen.engines.memo import Memo
 from stopwhen.engines.remote import bodies
-from stopwhen.server.recording import SEND_BODY
 from stopwhen.server.response import GeneratingResponse
 from stopwhen.server.wire import base
 from tests.engines.remote.upstream import DONE, HANG, says, text, usage
@@ -121,7 +120,7 @@ def test_a_slow_reader_is_given_a_long_reply_in_small_writes(monkeypatch, stream
             sizes.append(len(message.get("body", b"")))
             await write(message)
 
-        await send(self, scope | {SEND_BODY: note}, receive, note)
+        await send(self, scope, receive, note)
 
     monkeypatch.setattr(GeneratingResponse, "__call__", noting)
     with gateway(says("a" * 500_000)) as (http, _):

@@ -4,11 +4,14 @@ from __future__ import annotations
 
 import asyncio
 import io
-from collections.abc import Awaitable
-from typing import Protocol
+from collections.abc import Awaitable, Callable
+from typing import Protocol, TypeAlias
 
 from stopwhen.generation.limits import MAX_UNREAD_CHUNKS
 from stopwhen.generation.replies import Chunk
+
+#: Does a waiting reader's work for a chunk, if that takes no waiting, and says whether it has.
+Bypass: TypeAlias = Callable[[Chunk], bool]
 
 
 class ChunkSink(Protocol):
@@ -38,6 +41,7 @@ class ChunkQueue:
         self._first_text = io.StringIO(newline="")
         self._loop = asyncio.get_running_loop()
         self._readers: list[asyncio.Future[None]] = []  # An `Event` costs several times as much.
+        self._bypass: Bypass | None = None
         self._has_room = asyncio.Event()
 
     @property
@@ -54,9 +58,11 @@ class ChunkQueue:
         self.wake_reader()
 
     def put(self, chunk: Chunk) -> Awaitable[object] | None:
-        self.chunks.append(chunk)
         if not chunk.index:
             self._first_text.write(chunk.text)
+        if self._bypass and self._bypass(chunk):
+            return None
+        self.chunks.append(chunk)
         self.wake_reader()
         if len(self.chunks) < MAX_UNREAD_CHUNKS or chunk.finish_reason:
             return None
@@ -70,10 +76,12 @@ class ChunkQueue:
         return chunks
 
     def wake_reader(self) -> None:
+        self._bypass = None
         while self._readers:
             if not (reader := self._readers.pop()).done():
                 reader.set_result(None)
 
-    def next_change(self) -> Awaitable[object]:
+    def next_change(self, bypass: Bypass | None = None) -> Awaitable[object]:
+        self._bypass = bypass
         self._readers.append(reader := self._loop.create_future())
         return reader

@@ -139,7 +139,12 @@ class Driver:
             if resampler:
                 step = await resampler.review(step)
                 self._gives_alternatives = resampler.scores
-            if await self._carry_out(machine.receive(step)) or (resampler and resampler.is_over):
+            if isinstance(outcome := machine.receive(step), Chunk):
+                if back_pressure := self._send(outcome):
+                    await back_pressure
+            elif await self._carry_out(outcome):
+                return
+            if resampler and resampler.is_over:
                 return
         raise EngineError(f"{self._engine.name} ended the reply without saying why", status=502)
 

@@ -10,7 +10,7 @@ from functools import partial
 from stopwhen.engines.lease import Lease
 from stopwhen.engines.protocol import Engine
 from stopwhen.errors import StopwhenError, forget_frames
-from stopwhen.generation.chunk_queue import ChunkQueue
+from stopwhen.generation.chunk_queue import Bypass, ChunkQueue
 from stopwhen.generation.driver import Driver
 from stopwhen.generation.holding import Holding
 from stopwhen.generation.outcome import failure_of, usage_of
@@ -81,11 +81,12 @@ class Generation:
             raise generation.error
         return generation
 
-    async def read(self, *, streamed: bool = False) -> list[Chunk]:
+    async def read(self, *, streamed: bool = False, bypass: Bypass | None = None) -> list[Chunk]:
         """Wait for chunks, and return all that are ready. There are none only at the end.
 
         Args:
             streamed: Whether they are for a stream, which of a vote gets the winner alone.
+            bypass: Is offered each chunk that comes meanwhile. Those that it takes end no wait.
 
         Raises:
             StopwhenError: A choice failed, and every chunk before that has been read.
@@ -102,7 +103,7 @@ class Generation:
                 raise self.error
             if not self._unfinished:
                 return []
-            await queue.next_change()
+            await queue.next_change(bypass)
 
     async def reply(self) -> Reply:
         """Wait for the whole reply. A failure is its `error`, rather than raised."""

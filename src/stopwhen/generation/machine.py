@@ -6,7 +6,7 @@ docs/architecture.md has a diagram of the phases.
 from __future__ import annotations
 
 import math
-from collections.abc import Generator, Iterable, Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from enum import Enum, auto
 from functools import partial
 from typing import Literal, TypeAlias
@@ -127,17 +127,19 @@ class ChoiceMachine:
         if self._budget == 0 and self.phase is Phase.THINKING:
             yield from self._close_thinking("budget")
 
-    def receive(self, step: Step) -> Iterable[Event]:
-        """Read the engine's next step. Whatever of it comes after a command is dropped."""
+    def receive(self, step: Step) -> Chunk | Iterator[Event]:
+        """Read the engine's next step. Whatever of it comes after a command is dropped.
+
+        Most steps are only more of the answer. They go straight through, and give a bare chunk.
+        """
         text, ids = step.text, step.token_ids
         is_more = step.finish or step.reasoning or step.calls or step.logprobs or step.is_end_token
         is_plain = self._is_flowing and text and not (is_more or step.mid_character)
         if not (is_plain and self.generated < self._cap and self._splitter.pass_through(text)):
             return self._receive(step)
-        # Most steps are only more of the answer, and go straight through.
         self.generated += step.tokens
         if self._reader.pass_through(text, ids or None):
-            return (self._chunks.pass_on(text, ids),)
+            return self._chunks.pass_on(text, ids)
         self.transcript.append(text, ids)
         return self._read_on(step, self._reader.read_on())
 

@@ -52,6 +52,7 @@ class Constraint:
         self._has_json = has_json
         self._digits = 0
         self._mask: NDArray[np.bool_] | None = None
+        self._is_open: bool | None = None
         param = parser.param if parser else ""
         self._masking = Meter("MAX_MASK_SECONDS", param)
         self._following = Meter("MAX_FOLLOW_SECONDS", param)
@@ -110,7 +111,7 @@ class Constraint:
                     param=self._parser.param,
                 )
             self._following.charge(MAX_FOLLOW_SECONDS_PER_TOKEN)
-        piece, self._mask = self._tokens.pieces[token], None
+        piece, self._mask, self._is_open = self._tokens.pieces[token], None, None
         self._owed = self._owed[len(piece) :]
         if self._has_json:
             digits = len(piece) - len(piece.rstrip(b"0123456789"))
@@ -135,7 +136,9 @@ class Constraint:
         """Whether two letters, or two digits, may come next. That takes no mask to find out."""
         if self._mask is not None or self._following.last > _QUICK:
             return False
-        return any(all(map(parser.allows, pair)) for pair in self._tokens.rival_ids)
+        if self._is_open is None:
+            self._is_open = any(all(map(parser.allows, pair)) for pair in self._tokens.rival_ids)
+        return self._is_open
 
     def _mask_of(self, parser: Parser) -> NDArray[np.bool_]:
         if self._mask is None:

@@ -13,6 +13,10 @@ from stopwhen.errors import RequestError, StopwhenError, busy
 from stopwhen.server import limits
 from stopwhen.server.wire.base import error_response
 
+#: The key in a scope of a function that adds bytes to a streamed body, without waiting or going
+#: through the middleware, and says whether it could.
+WRITE_NOW = "stopwhen.write_now"
+
 
 class Phase(Enum):
     """What a connection is waiting for."""
@@ -97,7 +101,7 @@ class Connection(HttpToolsProtocol):
         super().connection_lost(exc)
         self._unanswered.clear()
         self.pipeline.clear()
-        self.cycle = None  # type: ignore[assignment]
+        self.cycle = self.scope = None  # type: ignore[assignment]
 
     def data_received(self, data: bytes) -> None:
         if self._is_closed:
@@ -130,6 +134,7 @@ class Connection(HttpToolsProtocol):
             self._stop_parsing(RequestError(fault, status=429))
         super().on_headers_complete()
         self._unanswered.append(self.cycle)
+        self.scope[WRITE_NOW] = self._write_now  # type: ignore[literal-required]
         self._in_body, self._unparsed = True, 0
 
     def on_body(self, body: bytes) -> None:
@@ -177,6 +182,13 @@ class Connection(HttpToolsProtocol):
     def drop(self) -> None:
         self._leave()
         self.transport.abort()
+
+    def _write_now(self, data: bytes) -> bool:
+        if self._phase is not Phase.RESPONSE or self._is_closed or self.transport.is_closing():
+            return False
+        is_chunked = self._unanswered[0].chunked_encoding
+        self.transport.write(b"%x\r\n%b\r\n" % (len(data), data) if is_chunked else data)
+        return True
 
     def _stop_parsing(self, error: StopwhenError) -> None:
         self.dismiss(error)

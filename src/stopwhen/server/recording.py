@@ -10,10 +10,6 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from stopwhen.server import log
 from stopwhen.server.metrics import Metrics
 
-#: The key in a scope of a `send` for the body alone. The layers inside this one act only on the
-#: start of a response, and each would be a cost to every token.
-SEND_BODY = "stopwhen.send_body"
-
 
 class RecordRequests:
     """Gives each request an id, and accounts for those refused before any route took them."""
@@ -27,7 +23,6 @@ class RecordRequests:
             return await self._app(scope, receive, send)
         record = log.RequestRecord(trace=Headers(scope=scope).get("x-request-id"))
         log.current.set(record)
-        scope[SEND_BODY] = send
 
         async def send_with_id(message: Message) -> None:
             if message["type"] == "http.response.start":

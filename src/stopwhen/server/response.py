@@ -19,7 +19,7 @@ from stopwhen.generation.holding import Holding
 from stopwhen.generation.replies import Chunk
 from stopwhen.server import limits
 from stopwhen.server.admission import Admission
-from stopwhen.server.recording import SEND_BODY
+from stopwhen.server.connections import WRITE_NOW
 from stopwhen.server.request import plan_request
 from stopwhen.server.rule_header import with_header_rule
 from stopwhen.server.service import Service
@@ -55,7 +55,7 @@ class GeneratingResponse(Response):
         self._last_write = time.monotonic()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        self._send, self._send_body = send, scope.get(SEND_BODY, send)
+        self._send, self._write_now = send, scope.get(WRITE_NOW)
         service = self._service
         with (
             service.metrics.recording(scope["path"]) as self._record,
@@ -157,6 +157,7 @@ class GeneratingResponse(Response):
         wire, framer = self._wire, Framer(self._wire)
         may_be_large = wire.has_logprobs or wire.request.plans[0].echo
         held = Holding() if wire.keeps_all else None
+        bypass = self._write_now and functools.partial(self._pass_on, framer, self._write_now)
         await self._write(b"")
         chunks = await generation.read(streamed=True)
         wire.first_usage = generation.usage()
@@ -172,13 +173,20 @@ class GeneratingResponse(Response):
                 data = framer.frame(chunks, usage)
             if data:
                 await self._transmit(data)
-            chunks = await generation.read(streamed=True)
+            chunks = await generation.read(streamed=True, bypass=bypass)
         usage = generation.usage()
         if held and (wire.has_logprobs or usage.completion_tokens > _FEW):
             data = await in_thread(lambda: frame(wire.last_events(usage)))
         else:
             data = frame(wire.last_events(usage))
         await self._finish(data + wire.terminator)
+
+    def _pass_on(self, framer: Framer, write_now: Callable[[bytes], bool], chunk: Chunk) -> bool:
+        """Send a chunk of plain text from its choice's own task, which spares waking this one."""
+        if (data := framer.plain(chunk)) and len(data) <= _WRITE_BYTES and write_now(data):
+            self._last_write = time.monotonic()
+            return True
+        return False
 
     async def _report_progress(self, generation: Generation) -> None:
         """Keep the usage running while a rule holds the text, or a vote has yet to be settled."""
@@ -218,7 +226,7 @@ class GeneratingResponse(Response):
                 await self._transmit(data[start : start + _WRITE_BYTES], more=goes_on)
             return
         self._writing, self._last_write = True, time.monotonic()
-        await self._send_body({"type": "http.response.body", "body": data, "more_body": more})
+        await self._send({"type": "http.response.body", "body": data, "more_body": more})
         self._writing = False
 
 

@@ -223,14 +223,17 @@ def test_closing_returns_though_it_lands_just_as_the_loop_clears_its_wake_up(mon
             signalled.set()
 
         def clear(self):
+            signalled.clear()
             clearing.set()
             signalled.wait()
             super().clear()
 
     patched = SimpleNamespace(**vars(threading) | {"Event": Wake})
     monkeypatch.setattr("stopwhen.engines.local.scheduler.threading", patched)
-    closer = threading.Thread(target=Scheduler(Toy()).close, daemon=True)
-    clearing.wait()
+    scheduler = Scheduler(Toy())
+    closer = threading.Thread(target=scheduler.close, daemon=True)
+    scheduler._wake.set()
+    assert clearing.wait(30)
     closer.start()
     eventually(lambda: not closer.is_alive())
 

@@ -8,7 +8,8 @@ import pytest
 from stopwhen.engines.local.sampler import DEFAULTS, Sampler
 from stopwhen.engines.local.shortlist import Shortlist
 
-SIZE = 20_000
+#: The larger is folded.
+SIZES = 20_000, 80_000
 CHOICES = {
     "temperature": [0, 0.3, 1, 2],
     "top_k": [0, 1, 5, 40, 300],
@@ -29,16 +30,17 @@ CHOICES = {
 def rows(seed):
     """Logits whose likely tokens stay so, as penalties need; some are masked, and some tie."""
     generator = np.random.default_rng(seed)
-    usual = generator.normal(0, 2, SIZE)
+    size = SIZES[seed % 2]
+    usual = generator.normal(0, 2, size)
     for step in range(12):
-        row = (usual + generator.normal(0, 0.5, SIZE)).astype(np.float32)
+        row = (usual + generator.normal(0, 0.5, size)).astype(np.float32)
         if step % 4 == 2:
-            row[generator.random(SIZE) < generator.choice([0.2, 0.999])] = -np.inf
+            row[generator.random(size) < generator.choice([0.2, 0.999])] = -np.inf
         yield row.round(1) if step % 4 == 3 else row
 
 
 def drawn(settings, seed):
-    sampler, tokens = Sampler(settings, SIZE, list(range(50)), 4096), []
+    sampler, tokens = Sampler(settings, SIZES[seed % 2], list(range(50)), 4096), []
     for row in rows(seed):
         tokens.append(sampler.pick(row, masked=bool(np.isinf(row).any())))
         sampler.accept(tokens[-1])
@@ -60,8 +62,9 @@ def test_any_chain_draws_the_tokens_that_it_would_from_the_whole_vocabulary(seed
 @pytest.mark.parametrize(
     ("changes", "lookback"), [({}, 0), ({}, 64), ({"top_k": 0, "top_p": 1, "min_p": 0.1}, 0)]
 )
-def test_the_usual_settings_leave_few_tokens_to_sort(changes, lookback):
+@pytest.mark.parametrize("seed", [0, 1])
+def test_the_usual_settings_leave_few_tokens_to_sort(changes, lookback, seed):
     shortlist = Shortlist({**DEFAULTS, **changes}, lookback)
     for token in range(100):
         shortlist.accept(token)
-    assert 0 < len(shortlist.of(next(rows(0)))[0]) < 200
+    assert 0 < len(shortlist.of(next(rows(seed)))[0]) < 250

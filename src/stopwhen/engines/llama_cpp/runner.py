@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import itertools
+from array import array
 from collections.abc import Sequence
 from typing import Any
 
@@ -43,6 +44,40 @@ def make_runner(model: Any, sizes: Sizes) -> LlamaRunner:
     return (RecurrentLlamaRunner if is_recurrent(model) else LlamaRunner)(model, sizes)
 
 
+class _Batch:
+    """A `llama_batch` over arrays of our own, which are quicker to write than its pointers."""
+
+    def __init__(self, room: int) -> None:
+        self._tokens, self._positions, self._slots = (array("i", [0] * room) for _ in range(3))
+        self._wanted = array("b", [0] * room)
+        self._ones = array("i", [1] * room)
+        first = self._slots.buffer_info()[0]
+        self._slot_addresses = (ctypes.c_void_p * room)(*range(first, first + 4 * room, 4))
+        self.struct = llama.llama_batch()
+        kinds = dict(llama.llama_batch._fields_)
+        for name, values in {
+            "token": self._tokens,
+            "pos": self._positions,
+            "n_seq_id": self._ones,
+            "logits": self._wanted,
+        }.items():
+            setattr(self.struct, name, ctypes.cast(values.buffer_info()[0], kinds[name]))
+        self.struct.seq_id = ctypes.cast(self._slot_addresses, kinds["seq_id"])
+
+    def fill(self, entries: Sequence[BatchEntry]) -> int:
+        """Put some entries in it, and return how many rows of logits they want."""
+        index = rows = 0
+        for slot, position, tokens, wanted in entries:
+            first_wanted = index + len(tokens) - wanted
+            for token in tokens:
+                self._tokens[index], self._positions[index] = token, position
+                self._slots[index], self._wanted[index] = slot, index >= first_wanted
+                index, position = index + 1, position + 1
+            rows += wanted
+        self.struct.n_tokens = index
+        return rows
+
+
 class LlamaRunner:
     """A `Runner` over a `llama_model`, which it frees when it is closed."""
 
@@ -58,22 +93,26 @@ class LlamaRunner:
                 f"`parallel`, `context` or, on a GPU, `gpu_layers` ({log.last_errors()})"
             )
         self._memory = llama.llama_get_memory(self._context)
-        self._batch = llama.llama_batch_init(settings.n_batch, 0, 1)
+        self._batch = _Batch(settings.n_batch)
+        self._outputs: Logits = np.empty((0, self._width), np.float32)
+        self._outputs_address = 0
 
     def run(self, batch: Sequence[BatchEntry]) -> list[Logits]:
-        padding = self._padding(batch)
-        ordered = sorted([*batch, *padding])
-        self._fill(ordered)
-        failure = llama.llama_decode(self._context, self._batch)
+        ordered = sorted(batch)
+        has_gaps = ordered[-1].slot - ordered[0].slot >= len(ordered)
+        if padding := self._padding(ordered) if has_gaps else ():
+            ordered = sorted([*ordered, *padding])
+        wanted = self._batch.fill(ordered)
+        failure = llama.llama_decode(self._context, self._batch.struct)
         for entry in padding:
             llama.llama_memory_seq_rm(self._memory, entry.slot, entry.position, -1)
         if failure:
             raise EngineError(f"llama_decode returned {failure}: {log.last_errors()}")
 
-        rows, by_slot, start = self._logits(sum(entry.wanted for entry in batch)), {}, 0
-        for slot, _, _, wanted in ordered:
-            by_slot[slot] = rows[start : start + wanted]
-            start += wanted
+        rows, by_slot, start = self._logits(wanted), {}, 0
+        for slot, _, _, count in ordered:
+            by_slot[slot] = rows[start : start + count]
+            start += count
         return [by_slot[entry.slot] for entry in batch]
 
     def truncate(self, slot: int, length: int) -> int:
@@ -88,46 +127,33 @@ class LlamaRunner:
         return True
 
     def close(self) -> None:
-        llama.llama_batch_free(self._batch)
         llama.llama_free(self._context)
         llama.llama_model_free(self._model)
 
     def _logits(self, rows: int) -> Logits:
-        if not rows:
-            return np.empty((0, self._width), np.float32)
-        address = ctypes.addressof(llama.llama_get_logits(self._context).contents)
-        floats = (ctypes.c_float * (rows * self._width)).from_address(address)
-        return np.ndarray((rows, self._width), np.float32, memoryview(floats))
+        """A view of at least so many rows of llama.cpp's output, which moves only to grow."""
+        if rows:
+            address = ctypes.addressof(llama.llama_get_logits(self._context).contents)
+            if address != self._outputs_address or rows > len(self._outputs):
+                floats = (ctypes.c_float * (rows * self._width)).from_address(address)
+                self._outputs = np.ndarray((rows, self._width), np.float32, memoryview(floats))
+                self._outputs_address = address
+        return self._outputs
 
     def _padding(self, batch: Sequence[BatchEntry]) -> list[BatchEntry]:
-        """A throwaway token for each slot in a narrow gap.
+        """A throwaway token for each slot in a narrow gap of a sorted batch.
 
         llama.cpp runs only consecutive slots together, so one idle or paused slot in the middle
         would otherwise double the passes over the weights.
         """
         padding = []
-        for low, high in itertools.pairwise(sorted(entry.slot for entry in batch)):
+        for low, high in itertools.pairwise(entry.slot for entry in batch):
             if high - low - 1 <= _WIDEST_PADDING:
                 for slot in range(low + 1, high):
                     position = llama.llama_memory_seq_pos_max(self._memory, slot) + 1
                     if position < self.context:
                         padding.append(BatchEntry(slot, position, [0], 0))
         return padding
-
-    def _fill(self, entries: Sequence[BatchEntry]) -> None:
-        batch, index = self._batch, 0
-        tokens, positions, wanted = batch.token, batch.pos, batch.logits
-        counts, slots = batch.n_seq_id, batch.seq_id
-        for entry in entries:
-            first_wanted = len(entry.tokens) - entry.wanted
-            for offset, token in enumerate(entry.tokens):
-                tokens[index] = token
-                positions[index] = entry.position + offset
-                counts[index] = 1
-                slots[index][0] = entry.slot
-                wanted[index] = offset >= first_wanted
-                index += 1
-        batch.n_tokens = index
 
 
 class RecurrentLlamaRunner(LlamaRunner):

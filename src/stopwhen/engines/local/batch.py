@@ -22,17 +22,24 @@ Batch = dict[JobStream, BatchEntry]
 
 def schedule(running: Mapping[JobStream, Slot], context: int) -> Batch:
     """Decoding jobs come first, and then chunked prefill, oldest first."""
-    unread = {
-        stream: stream.job.tokens[len(slot.tokens) :]
-        for stream, slot in running.items()
-        if stream.ready
-    }
-    batch = {}
-    room, scored_room, all_sample = BATCH_TOKENS, SCORED_TOKENS, True
-    for stream in sorted(unread, key=lambda stream: len(unread[stream]) >= MIN_SHARED_PREFIX):
-        tokens, slot = unread[stream], running[stream]
+    batch: Batch = {}
+    longer, has_drafts = [], False
+    for stream, slot in running.items():
+        if stream.ready:
+            job, position = stream.job, len(slot.tokens)
+            tokens = job.tokens[position:]
+            if len(tokens) == 1:
+                batch[stream] = BatchEntry(slot.number, position, tokens, 1)
+            else:
+                longer.append((stream, slot, tokens))
+            if job.draft:
+                has_drafts = True
+    if not (longer or has_drafts):
+        return batch
+    room, scored_room, all_sample = BATCH_TOKENS - len(batch), SCORED_TOKENS, True
+    for stream, slot, tokens in sorted(longer, key=lambda each: len(each[2]) >= MIN_SHARED_PREFIX):
         count = min(slot.next_pass(len(tokens)), room)
-        if stream.job.scoring and len(tokens) > 1:
+        if stream.job.scoring:
             count = wanted = min(count, scored_room)
             scored_room -= count
         else:
@@ -41,7 +48,7 @@ def schedule(running: Mapping[JobStream, Slot], context: int) -> Batch:
             batch[stream] = BatchEntry(slot.number, len(slot.tokens), tokens[:count], wanted)
             room -= count
         all_sample &= count == len(tokens)
-    if all_sample and any(stream.job.draft for stream in batch):
+    if all_sample and has_drafts:
         longest = max(len(stream.job.tokens) for stream in batch)
         _add_drafts(batch, min(min(room, scored_room) // len(batch), context - longest))
     return batch

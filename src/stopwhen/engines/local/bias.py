@@ -31,8 +31,9 @@ class Bias:
         prompt: Sequence[int],
         banned: Collection[int],
     ) -> None:
-        amounts = {**amounts, **dict.fromkeys([*banned, *tokenizer.suppressed_ids], -math.inf)}
-        self.banned = {token for token, amount in amounts.items() if amount == -math.inf}
+        never = (token for token, amount in amounts.items() if amount == -math.inf)
+        self.banned = {*banned, *tokenizer.suppressed_ids, *never}
+        self._banned_ids = np.fromiter(self.banned, np.intp)
         self._ids = np.fromiter(amounts, np.intp)
         self._amounts = np.fromiter(amounts.values(), np.float32)
         self._penalty = penalty
@@ -49,6 +50,8 @@ class Bias:
             logits[ids] = np.nan_to_num(penalised)
         if len(self._ids):
             logits[self._ids] += self._amounts
+        if self.banned:
+            logits[self._banned_ids] = -math.inf
 
     def accept(self, token: int) -> None:
         if self._penalty != 1:

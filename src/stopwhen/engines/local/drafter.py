@@ -92,8 +92,9 @@ class Drafter:
         """Up to `size` tokens to follow `history`, while the chance of all stays over `least`."""
         self._catch_up(history)
         if not constraint:
-            guesses = self._copies(size, least)
-            return guesses and _likely(guesses, size, least)
+            if self._text.rfind(self._text[-_MATCHES[0] :], 0, -1) < 0:  # As for most free text.
+                return []
+            return _likely(self._copies(size, least), size, least)
         try:
             return _likely(self._under(constraint, size, least), size, least)
         except RequestError:  # A guess has met one of the grammar's limits.

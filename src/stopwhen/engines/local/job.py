@@ -44,6 +44,7 @@ class Job:
         self._request = request
         self.lease, self.owner = request.lease, request.owner
         self._pieces = tokenizer.pieces
+        self._size = len(self._pieces)  # A model's output can be padded past its vocabulary.
         named = memo.once("named", lambda: model.prompts.named_in(request.named))
         self.tokens, covering = model.prompts.read(request, named)
         self._prompt_info: PromptInfo | None = PromptInfo(len(self.tokens))
@@ -87,13 +88,7 @@ class Job:
         self._detour = None
         if request.ruled_out:
             self._detour = TokenDetour(request.ruled_out, model.compiler.tokens, self._owed)
-        self._sampler = Sampler(
-            settings,
-            len(self._pieces),
-            self.tokens,
-            model.context,
-            model.dry,
-        )
+        self._sampler = Sampler(settings, self._size, self.tokens, model.context, model.dry)
         self._drafter = None
         if model.speculates:
             constrained = request.grammar is not None
@@ -102,11 +97,7 @@ class Job:
     @property
     def may_be_slow(self) -> bool:
         """Whether any one token might take long: for its mask, or to set DRY up or free it."""
-        return self._has_dry or self._active_constraint is not None
-
-    @property
-    def _active_constraint(self) -> Constraint | None:
-        return self._constraint if self._constraint and self._constraint.active else None
+        return self._has_dry or self._constraint is not None
 
     def begin(self, cached: int, least: float) -> Iterator[Step]:
         """Make the steps that need no logits, given how much of the prompt was in the cache."""
@@ -123,45 +114,45 @@ class Job:
         Args:
             least: The chance from which a guess is worth making for the next pass.
         """
-        position, known = entry.position, len(self.tokens)
-        end = position + len(entry.tokens)
+        _, position, fed, _ = entry
+        tokens, end = self.tokens, position + len(fed)
+        known = length = len(tokens)
         if self.scoring:
             self._read(rows, position)
-        while (
-            not self.done
-            and (length := len(self.tokens)) <= end
-            and self.tokens[known:] == entry.tokens[known - position : length - position]
+        while length <= end and (
+            length == known or tokens[known:] == fed[known - position : length - position]
         ):
-            yield from self._sample(rows[length - end - 1])
+            yield from self._sample(rows[length - end - 1, : self._size])
+            if self.done:
+                break
+            length = len(tokens)
         if self.done:
             self._sampler.close()
         elif self._drafter and not self.scoring:
             if self.draft:
-                self._drafter.learn(self.draft, self.tokens[known:])
+                self._drafter.learn(self.draft, tokens[known:])
             self._guess(least)
 
     def _guess(self, least: float) -> None:
         if self._drafter and not (self.done or self._owed):
             size = min(MAX_DRAFT_TOKENS, self._max_tokens - self._generated - 1)
-            self.draft = self._drafter.draft(self.tokens, self._active_constraint, size, least)
+            self.draft = self._drafter.draft(self.tokens, self._constraint, size, least)
 
     def _read(self, rows: Logits, position: int) -> None:
         """Score the prompt, from the logits that follow its tokens from `position` on."""
         del self._scores[position + 1 :]  # A job that was preempted reads its prompt again.
         for row, token in zip(rows, self.tokens[position + 1 :], strict=False):
-            self._scores.append(
-                self._score(token, self._pieces[token], log_softmax(self._real(row)))
-            )
+            scores = log_softmax(row[: self._size])
+            self._scores.append(self._score(token, self._pieces[token], scores))
 
     def _sample(self, logits: Logits) -> list[Step]:
         """Sample the next token, and add any that the grammar then forces."""
         self.scoring = False
-        constraint = self._active_constraint
+        constraint = self._constraint
         if constraint and constraint.finished:
             return [self._finish(Step(), "stop")]
         if not self._max_tokens:
             return [self._finish(Step(), "length")]
-        logits = self._real(logits)
         scores = None if self._request.alternatives is None else log_softmax(logits)
         self._bias.apply(logits)
         if self._steering:
@@ -176,7 +167,8 @@ class Job:
             if constraint and constraint.complete:
                 return [self._finish(Step(), "stop")]
             raise RequestError("no token is left: logit_bias and the grammar rule them all out")
-        return self._take(token, scores) + self._forced()
+        steps = self._take(token, scores)
+        return steps + self._forced() if constraint else steps
 
     def _heal(self, model: Model, covering: int) -> None:
         """Take back the end of the prefix, unless the request would not let it be spelt again."""
@@ -214,9 +206,12 @@ class Job:
         self._bias.accept(token)
         if self._detour:
             self._detour.accept(piece)
-        if not ending and (constraint := self._active_constraint):
+        finished = ending
+        if not ending and (constraint := self._constraint):
             constraint.accept(token)
-        finished = ending or bool(self._constraint and self._constraint.finished)
+            finished = constraint.finished
+            if not constraint.active:  # It was only for the healing.
+                self._constraint = None
 
         if self._owed:  # The end of the prefix is being spelt again, and is not output.
             piece, self._owed = piece[len(self._owed) :], self._owed[len(piece) :]
@@ -229,7 +224,8 @@ class Job:
             shown = self._request.params.get("include_stop_str_in_output", False)
         else:
             shown = token not in self._hidden
-        step = Step(tokens=1, is_end_token=ending and token not in self._stop_ids)
+        step = Step("", (), (), 1)
+        step.is_end_token = ending and token not in self._stop_ids
         if shown or not ending:
             step.text = self._detokenizer.feed(token, healed) if shown else ""
             step.token_ids, step.mid_character = (token,), self._detokenizer.mid_character
@@ -239,7 +235,7 @@ class Job:
             self._finish(step, "stop")
         elif self._generated >= self._max_tokens or len(self.tokens) >= self._context:
             self._finish(step, "length")
-        return [self._with_prompt_info(step)]
+        return [self._with_prompt_info(step) if self._prompt_info else step]
 
     def _finish(self, step: Step, reason: FinishReason) -> Step:
         # Half a character at the very end is left out, rather than shown as U+FFFD.
@@ -268,7 +264,3 @@ class Job:
 
     def _score(self, token: int, piece: bytes, row: Logits) -> Logprob:
         return score(token, piece, row, self._request.alternatives or 0, self._pieces)
-
-    def _real(self, row: Logits) -> Logits:
-        """A model's output can be padded past its vocabulary."""
-        return row[: len(self._pieces)]

@@ -94,7 +94,6 @@ class LlamaChain:
         self._chain: _Owned | None = None
         self._accepted: list[int] = []
         self._candidates = _Candidates(_ROOM)
-        self._adapts = "adaptive_p" in settings["samplers"]
         self.lookback = 0
 
         order = () if settings["mirostat"] else settings["samplers"]
@@ -118,10 +117,10 @@ class LlamaChain:
         return candidates.draw((self._chain or self._assemble()).handle, ids, logits)
 
     def accept(self, token: int) -> None:
-        if not self._chain:
-            self._accepted.append(token)
-        elif self.lookback or self._adapts:  # No other sampler reads the tokens.
+        if self._chain:
             llama.llama_sampler_accept(self._chain.handle, token)
+        else:
+            self._accepted.append(token)
 
     def _assemble(self) -> _Owned:
         options = llama.llama_sampler_chain_params(no_perf=True)

@@ -88,6 +88,7 @@ class Sampler:
         else:
             self._chain = NumpyChain(settings, seed, context)
         self._shortlist = Shortlist(settings, self._chain.lookback)
+        self._reads_tokens = self._chain.lookback > 0 or "adaptive_p" in settings["samplers"]
         for token in prompt[max(0, len(prompt) - self._chain.lookback) :]:
             self.accept(token)
         self._plainly_greedy = (
@@ -111,8 +112,9 @@ class Sampler:
         return _likeliest(logits) if token is None else token
 
     def accept(self, token: int) -> None:
-        self._chain.accept(token)
-        self._shortlist.accept(token)
+        if self._reads_tokens:
+            self._chain.accept(token)
+            self._shortlist.accept(token)
 
     def close(self) -> None:
         """Free the chain on this thread, rather than on whichever lets go of the job last."""

@@ -90,20 +90,19 @@ class Scheduler:
         self._thread.join()
 
     def _run(self) -> None:
-        while True:
-            self._wake.clear()  # First, so that no wake-up is lost between a check and the wait.
-            if self._closed:
-                break
+        while not self._closed:
             try:
                 worked = self._step()
             except Exception as error:
                 logger.exception("the engine failed")
                 self._fault, worked = f"the engine failed: {error}", True
                 self._fail_running(self._fault)
-            self._send()
+            if self._outputs:
+                self._send()
             if not worked:
                 patience = MAX_RESERVED_SECONDS if self._reserved else MAX_IDLE_SLOT_SECONDS
                 self._wake.wait(patience / 4 if self._waiting else None)
+                self._wake.clear()  # Only here: while it stays set, readers need not set it.
         self._workers.close()
         self._fail_running("the engine was closed")
         for stream in (*self._waiting.streams(), *self._preempted):
@@ -266,6 +265,5 @@ class Scheduler:
             self._release(stream)
 
     def _send(self) -> None:
-        if self._outputs:
-            JobStream.send(self._outputs)
-            self._outputs.clear()
+        outputs, self._outputs = self._outputs, []
+        JobStream.send(outputs)

@@ -15,6 +15,9 @@ from stopwhen.engines.local.runner import Logits
 #: The fewest columns that the logits are laid out in. Long rows suit the CPU's vector units.
 _COLUMNS = 1024
 
+#: From this size on, a vocabulary outgrows the CPU's nearer caches, and is folded so many times.
+_LARGE, _FOLDS = 65_536, 16
+
 #: How far under `min_p`'s floor the shortlist reaches, so that rounding cannot matter.
 _MARGIN = 0.01
 
@@ -56,19 +59,36 @@ class Shortlist:
         """The ids on the list, in order, and their logits. None if the chain needs them all."""
         penalised = np.unique(self._recent) if self._recent else ()
         if self._top_k:
-            floor = _floor(logits, self._top_k + len(penalised))
+            ids = _highest(logits, self._top_k + len(penalised))
         elif self._min_p:
-            floor = logits.max() + math.log(self._min_p) - _MARGIN
+            ids = _reaching(logits, logits.max() + math.log(self._min_p) - _MARGIN)
         else:
             return None
-        if not math.isfinite(floor):
+        if ids is None:
             return None
-        (ids,) = (logits >= floor).nonzero()
         if self._recent:
             ids = np.union1d(ids, penalised)
         listed = logits[ids]
         # The order in which llama.cpp's `top_k` leaves equal logits depends on all the others.
         return None if self._top_k and len(set(listed.tolist())) < len(ids) else (ids, listed)
+
+
+def _highest(logits: Logits, count: int) -> NDArray[np.intp] | None:
+    """The ids of the `count` highest logits and a few more, in order, if they are cheap to find."""
+    if len(logits) < _LARGE or len(logits) % _FOLDS:
+        return _reaching(logits, _floor(logits, count))
+    # Only the few columns with a high peak are read twice.
+    grid = logits.reshape(_FOLDS, -1)
+    peaks = np.maximum.reduce(grid)
+    floor = _floor(peaks, count)
+    if (columns := _reaching(peaks, floor)) is None:
+        return _reaching(logits, _floor(logits, count))
+    rows, places = (grid.take(columns, 1) >= floor).nonzero()
+    return rows * len(peaks) + columns[places]
+
+
+def _reaching(logits: Logits, floor: np.float32) -> NDArray[np.intp] | None:
+    return (logits >= floor).nonzero()[0] if math.isfinite(floor) else None
 
 
 def _floor(logits: Logits, count: int) -> np.float32:

@@ -3,11 +3,9 @@
 from __future__ import annotations
 
 import asyncio
-import contextlib
 import threading
 import time
-from collections import defaultdict
-from collections.abc import Iterable
+from collections import deque
 
 from stopwhen.engines.local.job import Job
 from stopwhen.engines.protocol import Step
@@ -37,7 +35,8 @@ class JobStream:
         self.has_thread = job.may_be_slow
         self._wake = wake
         self._loop = asyncio.get_running_loop()
-        self._outputs: asyncio.Queue[JobOutput] = asyncio.Queue()
+        self._outputs: deque[JobOutput] = deque()
+        self._reader: asyncio.Future[None] | None = None  # A `Queue` costs several times as much.
         self._steps: list[Step] = []
         self._over = False
         self._sent = 0  # written only by the step loop
@@ -62,7 +61,10 @@ class JobStream:
             self._asked += 1
             if not self._wake.is_set():
                 self._wake.set()
-            output = await self._outputs.get()
+            while not self._outputs:
+                self._reader = self._loop.create_future()
+                await self._reader
+            output = self._outputs.popleft()
             if isinstance(output, StopwhenError):
                 raise output
             self._steps = output[::-1]
@@ -70,18 +72,25 @@ class JobStream:
         return self._steps.pop()
 
     @staticmethod
-    def send(outputs: Iterable[tuple[JobStream, JobOutput]]) -> None:
-        """From the step loop, deliver the results of one pass with one wake-up of each reader."""
-        by_loop, now = defaultdict(list), time.monotonic()
-        for stream, output in outputs:
+    def send(outputs: list[tuple[JobStream, JobOutput]]) -> None:
+        """From the step loop, deliver the results of one pass with one wake-up of each loop."""
+        now, loops = time.monotonic(), set()
+        for stream, _ in outputs:
             stream._sent += 1
             stream.last_sent = now
-            by_loop[stream._loop].append((stream._outputs, output))
-        for loop, deliveries in by_loop.items():
-            with contextlib.suppress(RuntimeError):  # The loop has closed, and its readers with it.
-                loop.call_soon_threadsafe(_deliver, deliveries)
+            loops.add(stream._loop)
+        for loop in loops:
+            try:
+                loop.call_soon_threadsafe(JobStream._deliver, outputs, loop)
+            except RuntimeError:  # The loop has closed, and its readers with it.
+                continue
 
-
-def _deliver(deliveries: list[tuple[asyncio.Queue[JobOutput], JobOutput]]) -> None:
-    for queue, output in deliveries:
-        queue.put_nowait(output)
+    @staticmethod
+    def _deliver(
+        outputs: list[tuple[JobStream, JobOutput]], loop: asyncio.AbstractEventLoop
+    ) -> None:
+        for stream, output in outputs:
+            if stream._loop is loop:
+                stream._outputs.append(output)
+                if (reader := stream._reader) and not reader.done():
+                    reader.set_result(None)

@@ -50,7 +50,7 @@ class Stencil:
         total = self._prompt_tokens + counted
         if tail != self._tail % {b"id": token, b"completion": counted, b"total": total}:
             return None
-        text = spelt.decode(errors="surrogateescape")
+        text = spelt.decode("utf-8", "surrogateescape")
         if not (text and text.isprintable() and token.isdigit()) or "\\" in text:
             return None
         return Step(text, () if self._id_at is None else [int(token)], (), 1)

@@ -122,16 +122,16 @@ class Framer:
             for last in events[-1:]:
                 last["usage"] = usage.to_json()
             return frame(events)
-        frames = []
-        for chunk in chunks:
-            text, thought = chunk.text, chunk.reasoning
-            around = (self._around_thought if thought else self._around_text).get(chunk.index)
-            more = chunk.finish_reason or chunk.tool_calls or chunk.extras or (text and thought)
-            if around and (text or thought) and not more:
-                frames.append(encode_basestring_ascii(text or thought).encode().join(around))
-            else:
-                frames.append(self._in_full(chunk))
-        return b"".join(frames)
+        return b"".join([self.plain(chunk) or self._in_full(chunk) for chunk in chunks])
+
+    def plain(self, chunk: Chunk) -> bytes | None:
+        """The event of a chunk that has only text or only thinking, once another like it has."""
+        text, thought = chunk.text, chunk.reasoning
+        around = (self._around_thought if thought else self._around_text).get(chunk.index)
+        more = chunk.finish_reason or chunk.tool_calls or chunk.extras or (text and thought)
+        if around and (text or thought) and not more:
+            return encode_basestring_ascii(text or thought).encode().join(around)
+        return None
 
     def _in_full(self, chunk: Chunk) -> bytes:
         events, index = frame(self._wire.events(chunk)), chunk.index
