@@ -30,6 +30,7 @@ class Costly:
         patience: Seconds after which they leave.
         distinct: Whether their bytes differ, so that no cache serves one from another's work.
         fills: Whether they are more than the open files allow, so that anyone may get a 429.
+        source: The loopback address that they connect from. Other requests come from the usual one.
     """
 
     name: str
@@ -40,6 +41,7 @@ class Costly:
     distinct: bool = False
     fills: bool = False
     gateway: bool = False
+    source: str = "127.0.0.1"
 
     @cached_property
     def data(self) -> list[bytes]:
@@ -50,7 +52,7 @@ class Costly:
     async def send(self, url: str) -> Counter[str]:
         clients = []
         for data in self.data:
-            clients.append(asyncio.create_task(exchange(url, data, self.patience)))
+            clients.append(asyncio.create_task(exchange(url, data, self.patience, self.source)))
             await asyncio.sleep(0.001)  # This loop also times the other requests.
         return Counter(await asyncio.gather(*clients))
 
@@ -58,9 +60,10 @@ class Costly:
         return outcomes.keys() - {LEFT, *self.expected.split()}
 
 
-async def exchange(url: str, data: bytes, patience: float) -> str:
+async def exchange(url: str, data: bytes, patience: float, source: str = "127.0.0.1") -> str:
     """Send some bytes, and return the status of the response, or the limit that it names."""
-    reader, writer = await asyncio.open_connection("127.0.0.1", int(url.rpartition(":")[2]))
+    port, own = int(url.rpartition(":")[2]), None if source == "127.0.0.1" else (source, 0)
+    reader, writer = await asyncio.open_connection("127.0.0.1", port, local_addr=own)
 
     async def upload() -> None:
         with contextlib.suppress(ConnectionError):
@@ -251,6 +254,8 @@ COSTLY = [
     # In front of a server.
     Costly("gateway: 600 streams", lambda _: chat("SLOW", stream=True), "200 429", clients=600,
            patience=6, fills=True, gateway=True),
+    Costly("gateway: 600 streams, from another address", lambda _: chat("SLOW", stream=True),
+           "200 429", clients=600, patience=6, fills=True, gateway=True, source="127.0.0.2"),
     Costly("gateway: a 2 MB chat, n=128", lambda _: chat(prose(2 * MB), n=128), patience=8,
            gateway=True),
     Costly("gateway: 20 chats of 2 MB that fail", lambda _: chat("REFUSE" + prose(2 * MB)), "502",

@@ -9,6 +9,7 @@ machine that has other work, `--busy` counts the server's processor time in plac
 from __future__ import annotations
 
 import asyncio
+import gc
 import statistics
 import sys
 import time
@@ -66,6 +67,8 @@ async def beside(server: Server, costly: Costly, usual: float) -> bool:
             await asyncio.sleep(0.05)
 
     assert costly.data  # It is made before the clock starts.
+    gc.collect()
+    gc.disable()  # A pause of this process would be taken for the server's.
     watching = asyncio.gather(small.run(over), health.run(over), weigh())
     outcomes = await costly.send(server.url)
     await asyncio.sleep(AFTERMATH)

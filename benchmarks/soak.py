@@ -271,6 +271,7 @@ async def soak(server: Server, mix: Mix, rounds: int) -> list[str]:
             await asyncio.sleep(POOL_SECONDS if is_compared and not mix.slots else 1.5)
             sizes.append(process.memory_info().rss / 1e6)
             files.append(process.num_fds())
+            print(f"round {number + 1}: {sizes[-1]:.0f} MB", file=sys.stderr, flush=True)
         faults = crowd.faults + re.findall(r'(?m)^.*status="50[03].*', await crowd.metrics())
     print(f"Requests: {', '.join(f'{name} {count}' for name, count in crowd.tally.most_common())}")
     print(f"MB of memory after each round: {', '.join(f'{size:.0f}' for size in sizes)}")

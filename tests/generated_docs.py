@@ -20,6 +20,7 @@ AREAS = {
     "rules": "Rules",
     "rules.regex": "Regular expressions",
     "rules.loop": "Loops",
+    "rules.answer": "Answer rules",
     "grammar": "Grammars",
     "generation": "Replies",
     "formats": "Thinking and tool calls",

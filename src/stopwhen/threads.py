@@ -15,7 +15,9 @@ from typing import Any, Generic, TypeVar
 Result = TypeVar("Result")
 
 #: Seconds for which work runs freely, and from then on, between two pauses.
-_HEAD_START, _SLICE = 0.02, 0.002
+_HEAD_START, _SLICE = 0.005, 0.002
+#: The most seconds that count of one stretch between checkpoints.
+_LONGEST = 0.02
 
 
 class Abandoned(BaseException):
@@ -85,7 +87,7 @@ class _Job(Generic[Result]):
     def pause(self) -> None:
         """Sleep so that all long jobs together contend for the GIL about as one would."""
         _long_jobs.add(self)
-        used = min(max(time.thread_time() - self._used, 0), _HEAD_START)
+        used = min(max(time.thread_time() - self._used, 0), _LONGEST)
         self._total += used
         # It does not give way to jobs that have had far more, so a brief one is soon done.
         rivals = sum(other._total <= 2 * self._total for other in _long_jobs.copy()) - 1

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
-from functools import partial
+from functools import cache, partial
 from itertools import pairwise
 from typing import Protocol
 
@@ -71,10 +71,11 @@ class PromptReader:
         memo, text = request.memo or Memo(), prefix[:first]
         opening = partial(self._opening, request.prompt, text, named, memo)
         tokens = memo.once(("opening", text), opening).copy()
+        fragment = cache(partial(self._fragment, named=named))  # A rule inserts the same each time.
         for span, following in pairwise([*spans, TokenSpan(len(prefix), len(prefix), ())]):
             checkpoint()
             tokens += span.ids
-            tokens += self._fragment(prefix[span.end : following.start], named)
+            tokens += fragment(prefix[span.end : following.start])
 
         if not tokens:
             raise RequestError("is empty, and this model needs a token to go on", param="prompt")
@@ -100,11 +101,11 @@ class PromptReader:
     def _usable_spans(self, request: Request, named: frozenset[int]) -> list[TokenSpan]:
         """The generated stretches, each widened or narrowed to what its tokens really spell."""
         tokenizer, prefix, spans = self._tokenizer, request.prefix, list[TokenSpan]()
-        hidden = (tokenizer.control_ids | tokenizer.end_ids) - named
+        hidden, table = (tokenizer.control_ids | tokenizer.end_ids) - named, tokenizer.pieces
         for start, end, ids in request.generated:
-            if end > len(prefix) or max(ids) >= len(tokenizer.pieces):
+            if end > len(prefix) or max(ids) >= len(table):
                 continue
-            pieces = [b"" if token in hidden else tokenizer.pieces[token] for token in ids]
+            pieces = [b"" if token in hidden else table[token] for token in ids]
             # After token healing, the first token also spells the end of the text before it.
             spelt = b"".join(pieces).decode(errors="replace")
             begins = end - len(spelt)

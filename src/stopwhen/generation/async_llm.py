@@ -33,8 +33,8 @@ class AsyncLLM:
             the name to ask it for.
         engine: `llama.cpp` (the default), `transformers`, or an `http(s)://` or `triton://` URL.
         **options: `parallel`, `context`, `threads`, `gpu_layers`, `speculation`, `chat_template`,
-            `tokenizer`, `dialect`, `engine_key` and `engine_timeout`, where the engine has a use
-            for them.
+            `tokenizer`, `dialect`, `engine_key`, `engine_timeout` and `opens_thinking`, where the
+            engine has a use for them.
     """
 
     def __init__(

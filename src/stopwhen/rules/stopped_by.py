@@ -17,7 +17,7 @@ class StoppedBy:
         match: The matched text.
         start: Where it begins, in characters of the answer or the reasoning before any cut.
         end: Where it ends.
-        scope: `answer` or `reasoning`.
+        scope: `answer`, `reasoning` or `tool_call`.
         groups: A regex's groups, by number and by name.
         name: The rule's `name`.
     """

@@ -83,6 +83,8 @@ class Admission:
 
     async def prepare(self, work: Callable[..., Result], *arguments: Any) -> Result:
         """Parse the body, and give its fields to `work`, on a thread."""
+        client = self._request.client
+        await self._service.gate.wait(client and client.host)
         return await self.run(lambda: work(parse_body(self.take_body()), *arguments))
 
     async def run(self, work: Callable[..., Result], *arguments: Any) -> Result:

@@ -41,6 +41,9 @@ MAX_UNCOLLECTED_BYTES = 64 * 2**20
 #: Threads for the planning of small requests, and for other brief work.
 MAX_SMALL_THREADS = 64
 
+#: Requests that begin in one turn of the event loop. Further ones wait, each client's in turn.
+MAX_STARTS_PER_TURN = 1
+
 #: Open connections of one worker, or fewer if the limit on open files is low. Past it, the one that
 #: has kept the server waiting longest is closed.
 MAX_CONNECTIONS = 8_192

@@ -72,9 +72,9 @@ def serve(engine: Engine, settings: Settings, claimed: socket.socket) -> None:
         warn_if_open(host, settings)
         shown = f"[{host}]" if ":" in host else host
         logger.info("serving %s on %s at http://%s:%d", engine.model, engine.name, shown, port)
-    # Every collection stalls every stream, so they are made few, and skip all that was imported.
+    # Every collection stalls every stream, so they are few and small, and skip what was imported.
     gc.freeze()
-    gc.set_threshold(20_000)
+    gc.set_threshold(20_000, 1, 100)
     share_arenas()
     # Each token passes the GIL on several times, and each time waits this long for a busy thread.
     sys.setswitchinterval(0.0002)

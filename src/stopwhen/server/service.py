@@ -13,6 +13,7 @@ from stopwhen.params import Functions
 from stopwhen.rules import Rule
 from stopwhen.server import limits
 from stopwhen.server.fields import UnknownParams
+from stopwhen.server.gate import Gate
 from stopwhen.server.heap import Heap
 from stopwhen.server.metrics import Metrics
 from stopwhen.server.occupancy import Occupancy
@@ -60,6 +61,7 @@ class Service:
         self.settings = settings
         self.metrics = Metrics(rule for rule in (settings.always, settings.stop_when) if rule)
         self.uploads = Uploads()
+        self.gate = Gate()
         self.large_threads = ThreadPoolExecutor(limits.MAX_LARGE_THREADS, "stopwhen-large")
         self.dense_threads = ThreadPoolExecutor(limits.MAX_DENSE_THREADS, "stopwhen-dense")
         self.counting_thread = ThreadPoolExecutor(1, "stopwhen-counting")

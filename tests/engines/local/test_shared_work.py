@@ -151,3 +151,13 @@ def test_a_cache_drops_the_value_that_was_used_longest_ago():
     for key in "abacab":
         cache.get(key, lambda key=key: made.append(key))
     assert made == list("abcb")
+
+
+@pytest.mark.parametrize("order", [["dry", "temperature"], ["top_k", "dry", "temperature"]])
+def test_choices_pass_their_dry_samplers_on_to_those_that_wait(monkeypatch, order):
+    clones = spy(monkeypatch, llama_cpp, "llama_sampler_clone")
+    params = {"temperature": 0, "max_tokens": 12, "logit_bias": {500: 100, 501: 80}}
+    with sw.LLM(quick_model(), parallel=2) as llm:
+        reply = llm.complete("a", n=32, dry_multiplier=50.0, samplers=order, **params)
+    assert len({choice.text for choice in reply.choices}) == 1
+    assert len(clones) < 16

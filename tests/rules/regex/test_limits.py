@@ -3,15 +3,19 @@
 from __future__ import annotations
 
 import sys
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 from random import Random
 
 import pytest
 
 from stopwhen.errors import RequestError
-from stopwhen.rules import Watcher
+from stopwhen.formats import Piece
+from stopwhen.rules import Watcher, any_of
 from stopwhen.rules.regex import limits, regex
 from stopwhen.rules.regex.cache import CACHE
+from stopwhen.rules.watching.pacer import Pause
+from stopwhen.rules.watching.reader import Reader
 from tests.rules.regex.reading import first_match, searched, streamed
 
 PROSE = "It was a dark and stormy night, and the rain fell in torrents. Nobody came!\n" * 100
@@ -122,6 +126,28 @@ def test_the_cache_stays_bounded_and_searches_outlive_it(monkeypatch):
         assert matcher.feed(piece) is None
         assert CACHE.size < 2_500
     assert matcher.feed("c")[:2] == searched(pattern, text)[0]
+
+
+def test_only_the_latest_patterns_outlive_their_rules(monkeypatch):
+    monkeypatch.setattr(limits, "MAX_KEPT_PATTERNS", 4)
+    monkeypatch.setattr(CACHE, "_latest", {})
+    automata = []
+    for word in WORDS[:10]:
+        rule = regex(f"{word}+!")
+        rule.matcher("", cutting=False).feed(word)
+        automata.append(weakref.ref(rule._automaton))
+    assert [each() is not None for each in automata] == [False] * 6 + [True] * 4
+
+
+def test_many_new_patterns_pause_in_the_middle_of_one_token(monkeypatch):
+    reader = Reader(any_of(*(regex(rf"(?i)\b{word}\w{{0,9}}\?") for word in WORDS[:200])))
+    monkeypatch.setattr("stopwhen.rules.watching.reader.SLICE", 0)
+    pauses = 0
+    for query in reader.read([Piece("answer", "A0word?")]):
+        pauses += isinstance(query, Pause)
+        query.run()
+    assert pauses > 10
+    assert reader.stopped_by.match == "A0word?"
 
 
 def test_threads_share_a_pattern_while_its_cache_is_being_dropped(monkeypatch):

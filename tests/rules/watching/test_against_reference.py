@@ -12,6 +12,7 @@ from typing import NamedTuple
 import pytest
 
 from stopwhen.rules import Watcher, rule
+from stopwhen.rules.regex import budget, limits
 from tests.rules.watching.driven import Driven
 
 PATTERNS = ["a+", "b(?=a)", "a[bc]", "c+(ab)?", "a.*?c", "(?<=c)b", "abc|a"]
@@ -168,11 +169,15 @@ def outcome(watcher, released):
 
 
 @pytest.mark.parametrize(
-    "kinds", [["text"], ["text", "regex"], ["text", "regex", "function"]], ids="+".join
+    ("kinds", "rests"),
+    [("text", 0), ("text regex", 0), ("text regex function", 0), ("text regex function", 1)],
 )
-def test_the_text_the_match_and_the_moment_are_those_of_the_reference(kinds):
-    rng = random.Random(1)
-    for _ in range(3000):
+def test_the_text_the_match_and_the_moment_are_those_of_the_reference(kinds, rests, monkeypatch):
+    rng, kinds = random.Random(1), kinds.split()
+    if rests:  # With nothing cached, a search then rests at every character.
+        monkeypatch.setattr(budget, "_STEPS_BETWEEN_RESTS", 0)
+        monkeypatch.setattr(limits, "MAX_DFA_CACHE", 0)
+    for _ in range(1000 if rests else 3000):
         case = node, start, pieces, min_tokens = random_case(rng, kinds)
         reference = Reference(start, pieces, min_tokens)
         found = reference.find(node, Place())

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import ctypes
 import math
+import threading
 import weakref
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from functools import partial
 from typing import Any
 
 import llama_cpp as llama
@@ -47,20 +49,43 @@ class _Candidates:
 class _Owned:
     """A `llama_sampler` that is freed with this."""
 
-    def __init__(self, handle: Any) -> None:
+    def __init__(self, handle: Any, free: Callable[[Any], None] = llama.llama_sampler_free) -> None:
         self.handle = handle
         # Not at exit, when the step loop may still be sampling.
-        weakref.finalize(self, llama.llama_sampler_free, handle).atexit = False
+        weakref.finalize(self, free, handle).atexit = False
+
+
+class _DryPool:
+    """Clones of a DRY sampler, which may take megabytes each, for one chain after another."""
+
+    def __init__(self, original: _Owned) -> None:
+        self._original = original
+        self._spare: list[_Owned] = []
+        self._lending = threading.Lock()  # Several threads that clone would starve all others.
+
+    def lend(self) -> _Owned:
+        with self._lending:
+            if self._spare:
+                return self._spare.pop()
+            return _Owned(llama.llama_sampler_clone(self._original.handle))
+
+    def free_chain(self, clone: _Owned, place: int, chain: Any) -> None:
+        """Free a chain, but for the clone that it has at some place."""
+        llama.llama_sampler_reset(llama.llama_sampler_chain_remove(chain, place))
+        self._spare.append(clone)
+        llama.llama_sampler_free(chain)
 
 
 class DrySamplers:
-    """A model's unused DRY samplers, to be cloned: setting one up reads the whole vocabulary."""
+    """A model's DRY samplers, to be cloned: setting one up reads the whole vocabulary."""
 
     def __init__(self, vocabulary: Any) -> None:
         self._vocabulary = vocabulary
         self._made = Cache[_Owned](MAX_CACHED_DRY_SAMPLERS)
+        self._pools = weakref.WeakValueDictionary[_Owned, _DryPool]()
 
-    def get(self, settings: Mapping[str, Any], window: int) -> _Owned:
+    def get(self, settings: Mapping[str, Any], window: int) -> _DryPool:
+        """The pool for some settings, which lasts while any job has them."""
         numbers = [settings[f"dry_{name}"] for name in ("multiplier", "base", "allowed_length")]
         breakers = [text.encode() for text in settings["dry_sequence_breakers"]]
 
@@ -69,7 +94,8 @@ class DrySamplers:
             init = llama.llama_sampler_init_dry
             return _Owned(init(self._vocabulary, *numbers, window, texts, len(breakers)))
 
-        return self._made.get((*numbers, window, *breakers), make)
+        original = self._made.get((*numbers, window, *breakers), make)
+        return self._pools.setdefault(original, _DryPool(original))
 
 
 class LlamaChain:
@@ -92,6 +118,7 @@ class LlamaChain:
         self._size = size
         self._context = context
         self._chain: _Owned | None = None
+        self._dry: _DryPool | None = None
         self._accepted: list[int] = []
         self._candidates = _Candidates(_ROOM)
         self.lookback = 0
@@ -106,7 +133,7 @@ class LlamaChain:
             assert dry, "an engine without llama.cpp's vocabulary refuses DRY"
             window = self._window("dry_penalty_last_n")
             self.lookback = max(self.lookback, window)
-            # A clone may take megabytes, so it is not made for a job that only waits in the queue.
+            # A job that only waits in the queue is not lent a clone.
             self._dry = dry.get(settings, window)
         else:
             self._assemble()
@@ -124,9 +151,13 @@ class LlamaChain:
 
     def _assemble(self) -> _Owned:
         options = llama.llama_sampler_chain_params(no_perf=True)
-        self._chain = chain = _Owned(llama.llama_sampler_chain_init(options))
-        for stage in self._stages():
-            llama.llama_sampler_chain_add(chain.handle, stage)
+        handle, free = llama.llama_sampler_chain_init(options), llama.llama_sampler_free
+        for place, stage in enumerate(self._stages()):
+            if isinstance(stage, _DryPool):
+                clone = stage.lend()
+                stage, free = clone.handle, partial(stage.free_chain, clone, place)
+            llama.llama_sampler_chain_add(handle, stage)
+        self._chain = chain = _Owned(handle, free)
         for token in self._accepted:
             self.accept(token)
         return chain
@@ -156,8 +187,8 @@ class LlamaChain:
             case "penalties" if self._weights != [1, 0, 0]:
                 window = self._window("repeat_last_n")
                 return llama.llama_sampler_init_penalties(self._size, window, *self._weights)
-            case "dry" if settings["dry_multiplier"]:
-                return llama.llama_sampler_clone(self._dry.handle)
+            case "dry":
+                return self._dry
             case "top_n_sigma":
                 return llama.llama_sampler_init_top_n_sigma(settings["top_n_sigma"])
             case "top_k":

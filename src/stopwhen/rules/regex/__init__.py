@@ -8,5 +8,6 @@ the winning thread afterwards.
 
 from stopwhen.rules.regex.budget import WorkBudget
 from stopwhen.rules.regex.rule import Regex, regex
+from stopwhen.rules.regex.search import Unfinished
 
-__all__ = ["Regex", "WorkBudget", "regex"]
+__all__ = ["Regex", "Unfinished", "WorkBudget", "regex"]

@@ -80,13 +80,17 @@ class Automaton:
     """One pattern's states. Any number of searches, on any threads, can share it."""
 
     def __init__(self, pattern: str) -> None:
+        self.entries = 0
         self._pattern = pattern
-        self.program = Program(parse(pattern))
         self._kinds: dict[str, Kind] = {}
         self._distinct_kinds: dict[Kind, Kind] = {}
         self._contexts: dict[tuple[Threads, ...], Context] = {}
         self._states: dict[tuple[Any, ...], State] = {}
         self._origin: Context | None = None
+        self.program = Program(parse(pattern))
+
+    def __del__(self) -> None:
+        self.forget()  # Its states lead to one another, and would wait for a full collection.
 
     def __reduce__(self) -> tuple[Any, ...]:
         return automaton_for, (self._pattern,)
@@ -95,6 +99,7 @@ class Automaton:
         """The state in which a search begins, after the text `before`."""
         with CACHE.lock:
             CACHE.trim()
+            CACHE.keep(self)
             return self._state(self._context_after(before, budget), False, (), (), ())
 
     def anchor(self, entry: int, before: str, budget: WorkBudget) -> Edge:
@@ -218,7 +223,7 @@ class Automaton:
         return self._kinds[character]
 
 
-# An automaton lives while a rule uses it or the cache has entries of its.
+# An automaton lives while a rule uses it, or it is among the latest in the cache.
 _automata: WeakValueDictionary[str, Automaton] = WeakValueDictionary()
 
 

@@ -9,18 +9,30 @@ from stopwhen.rules.regex import limits
 _TOKEN_LENGTH = 32
 
 
+#: Steps that take about a millisecond.
+_STEPS_BETWEEN_RESTS = 500
+
+
 class WorkBudget:
     """Counts steps, and raises `RequestError` at a limit. The regexes of a reply share one."""
 
-    __slots__ = ("_characters", "_paid_for", "_piece_length", "_spent", "_spent_earlier")
+    __slots__ = ("_characters", "_paid_for", "_piece_length", "_rested", "_spent", "_spent_earlier")
 
     def __init__(self) -> None:
         self._characters = self._piece_length = 0
-        self._spent = self._spent_earlier = 0
+        self._spent = self._spent_earlier = self._rested = 0
         self._paid_for: set[str] = set()
 
+    @property
+    def needs_rest(self) -> bool:
+        """Whether a search should hand back control, before it works out another edge."""
+        return self._spent > self._rested + _STEPS_BETWEEN_RESTS
+
+    def rest(self) -> None:
+        self._rested = self._spent
+
     def arrive(self, length: int) -> None:
-        """Start on a new piece of text, which will be read without a pause."""
+        """Start on a new piece of text."""
         self._characters += length
         self._piece_length = length
         self._spent_earlier = self._spent

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import threading
 from typing import Protocol
+from weakref import WeakSet
 
 from stopwhen.rules.regex import limits
 
@@ -14,31 +15,53 @@ THREAD_WEIGHT = 3
 
 
 class Forgetful(Protocol):
+    #: How many entries the cache has counted for it.
+    entries: int
+
     def forget(self) -> None:
         """Drop everything cached."""
 
 
 class Cache:
-    """Counts each automaton's entries. Whoever adds any holds `lock`; readers need not."""
+    """Counts each automaton's entries. Whoever adds any holds `lock`; readers need not.
+
+    It keeps only the latest automata alive, since every full collection has to visit them.
+
+    Attributes:
+        size: At least as many entries as there are. `trim` takes off those of dead automata.
+    """
 
     def __init__(self) -> None:
         self.lock = threading.Lock()
         self.size = 0
-        self._sizes: dict[Forgetful, int] = {}
+        self._owners = WeakSet[Forgetful]()
+        self._latest: dict[Forgetful, None] = {}
 
     def add(self, owner: Forgetful, entries: int) -> None:
-        self._sizes[owner] = self._sizes.get(owner, 0) + entries
+        if not owner.entries:
+            self._owners.add(owner)
+        owner.entries += entries
         self.size += entries
 
+    def keep(self, owner: Forgetful) -> None:
+        """Note that an automaton is being used."""
+        self._latest.pop(owner, None)
+        self._latest[owner] = None
+        if len(self._latest) > limits.MAX_KEPT_PATTERNS:
+            del self._latest[next(iter(self._latest))]
+
     def trim(self) -> None:
-        """Get under the limit. The largest go first, to spare ordinary patterns."""
+        """Get well under the limit. The largest go first, to spare ordinary patterns."""
         if self.size <= limits.MAX_DFA_CACHE:
             return
-        for owner in sorted(self._sizes, key=self._sizes.__getitem__, reverse=True):
+        owners = sorted(self._owners, key=lambda owner: owner.entries)
+        self.size = sum(owner.entries for owner in owners)
+        while self.size > limits.MAX_DFA_CACHE // 2:
+            owner = owners.pop()
             owner.forget()
-            self.size -= self._sizes.pop(owner)
-            if self.size <= limits.MAX_DFA_CACHE // 2:
-                break
+            self.size, owner.entries = self.size - owner.entries, 0
+            self._owners.remove(owner)
+            self._latest.pop(owner, None)
 
 
 CACHE = Cache()

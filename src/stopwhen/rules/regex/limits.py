@@ -27,5 +27,8 @@ MAX_WORK_PER_REPLY = 1_000_000
 #: Steps that each character of the reply adds to `MAX_WORK_PER_REPLY`.
 MAX_WORK_PER_CHARACTER = 64
 
+#: Patterns whose DFAs are kept although no rule has them any more.
+MAX_KEPT_PATTERNS = 256
+
 #: Entries in the DFA cache, which all patterns share. Past it, the largest DFAs are forgotten.
 MAX_DFA_CACHE = 750_000

@@ -10,6 +10,17 @@ from stopwhen.rules.regex.automaton import END, NOW, Automaton, Edge, State
 from stopwhen.rules.regex.budget import WorkBudget
 
 
+class Unfinished(Exception):
+    """A search has stopped short of the end of a text, since its shared budget needs a rest.
+
+    Attributes:
+        unread: How many characters it has to be fed again.
+    """
+
+    def __init__(self, unread: int) -> None:
+        self.unread = unread
+
+
 class RegexMatcher:
     """A `Matcher` that walks a shared automaton, and keeps only a few positions of its own."""
 
@@ -25,7 +36,7 @@ class RegexMatcher:
         self._automaton = automaton
         self._cutting = cutting
         self._budget = budget or WorkBudget()
-        # Whoever shares a budget out tells it of the pieces.
+        # Whoever shares a budget out tells it of the pieces, and lets it rest.
         self._alone = budget is None
         self._blamed = blamed
         try:
@@ -43,6 +54,10 @@ class RegexMatcher:
             try:
                 state, keep, _ = state.edges[character]
             except KeyError:
+                if self._budget.needs_rest and not self._alone:
+                    unread = len(text) - (position - self._position)
+                    self._state, self._position = state, position
+                    raise Unfinished(unread) from None
                 state, keep, _ = self._follow(state, character)
             if keep is not None:
                 self._places = keep((*self._places, position))

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from time import perf_counter
+
 from stopwhen.rules.watching.queries import Query
 
 #: Seconds that they may take in one turn of the loop. What one has begun, it finishes.
@@ -18,6 +20,7 @@ class Pacer:
     def __init__(self) -> None:
         self.spent = 0.0
         self._turn = 0
+        self._resumed = perf_counter()
 
     def pause(self) -> Query:
         """Wait for the loop's next turn, if there is a loop. Others may use that one up first."""
@@ -25,16 +28,31 @@ class Pacer:
 
         def resume(_: object) -> None:
             if turn == self._turn:
-                self.spent, self._turn = 0.0, turn + 1
+                self.spent, self._turn, self._resumed = 0.0, turn + 1, perf_counter()
 
-        return Pause(lambda: True, lambda: False, resume)
+        is_busy = perf_counter() - self._resumed < 2 * self.spent
+        return Pause(lambda: is_busy and self, lambda: False, resume)
 
 
 class Pause(Query):
-    """A query that only gives the event loop a turn."""
+    """A query that only gives the event loop a turn.
+
+    Its `call` gives its pacer, if that has done little else since its last pause. All that are so
+    busy take turns, and together hold the loop up about as one would.
+    """
 
     async def run_async(self) -> None:
         import asyncio
 
-        await asyncio.sleep(0)
+        if not (pacer := self.call()):
+            await asyncio.sleep(0)
+        else:
+            _busy_pacers.add(pacer)
+            try:
+                await asyncio.sleep(SLICE * (len(_busy_pacers) - 1))
+            finally:
+                _busy_pacers.discard(pacer)
         self.answer(None)
+
+
+_busy_pacers: set[object] = set()

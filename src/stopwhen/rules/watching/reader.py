@@ -356,16 +356,18 @@ class Reader:
             began = perf_counter()
             found = self._tracker.advance()
             pacer.spent += perf_counter() - began
-            if found:
+            if isinstance(found, Question):
+                if found.asker:
+                    return self._query(found.asker)
+                buffer.budget.regex_work.rest()
+            elif found:
                 break
-            if buffer.length < buffer.total:
+            elif buffer.length < buffer.total:
                 buffer.reveal()
             elif self.closed and not buffer.closed:
                 buffer.closed = self.closed
             else:
                 return None
-        if isinstance(found, Question):
-            return self._query(found.asker)
         leaf = found.leaf
         may_stay = not leaf.rejects and (leaf.keep or self._is_spent(leaf))
         if leaf.writes and may_stay and self._action_for(leaf) == "stop":

@@ -16,7 +16,7 @@ from stopwhen.rules.loop.raw import RawTextMatcher
 from stopwhen.rules.matcher import FinishReason, Match, Matcher
 from stopwhen.rules.options import Resolved
 from stopwhen.rules.output import Output
-from stopwhen.rules.regex import Regex
+from stopwhen.rules.regex import Regex, Unfinished
 from stopwhen.rules.watching.buffer import Buffer
 
 
@@ -53,13 +53,14 @@ class Hit(NamedTuple):
 class Question(NamedTuple):
     """A function or expression that is due. Whoever drives the trackers gets the answer.
 
-    It sorts among hits, so that a function is not called once an earlier match has won.
+    It sorts among hits, so that a function is not called once an earlier match has won. With no
+    `asker`, a search has more to read, and only asks whether other work should have a turn first.
     """
 
     settled: int
     start: int
     order: int
-    asker: CheckTracker
+    asker: CheckTracker | None
 
 
 class Task(NamedTuple):
@@ -142,7 +143,7 @@ class SearchTracker:
         self._horizon = 0
         self._begin(buffer, 0)
 
-    def advance(self) -> Hit | None:
+    def advance(self) -> Hit | Question | None:
         buffer = self._buffer
         while matcher := self._matcher:
             position, self._position = self._position, buffer.length
@@ -151,7 +152,12 @@ class SearchTracker:
                 if position == buffer.previous
                 else buffer.read(position, buffer.length)
             )
-            if text and (match := matcher.feed(text)):
+            try:
+                match = matcher.feed(text) if text else None
+            except Unfinished as rest:
+                self._position -= rest.unread
+                return Question(-1, -1, self._leaf.order, None)
+            if match:
                 self._settle(match, self._base + match.settled)
             elif not buffer.closed:
                 self.held = matcher.held
