@@ -16,7 +16,7 @@ Result = TypeVar("Result")
 
 #: Seconds for which work runs freely, and from then on, between two pauses.
 _HEAD_START, _SLICE = 0.005, 0.002
-#: The most seconds that count of one stretch between checkpoints.
+#: The most seconds that are charged for one stretch between checkpoints.
 _LONGEST = 0.02
 
 

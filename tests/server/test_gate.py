@@ -1,11 +1,16 @@
 """The order in which a burst of requests begins."""
 
 import asyncio
+from collections import Counter
+from unittest import mock
 
+import pytest
+
+from stopwhen.server import limits
 from stopwhen.server.gate import Gate
 
 
-def begun(clients, leaving=()):
+def begun(clients, leaving=(), seconds_a_turn=0.001):
     """Which of some requests began, in order, and in which turn of the loop."""
 
     async def main():
@@ -21,10 +26,12 @@ def begun(clients, leaving=()):
             tasks[number].cancel()
         while not all(task.done() for task in tasks):
             turn += 1
+            clock.return_value += seconds_a_turn
             await asyncio.sleep(0)
         return order
 
-    return asyncio.run(main())
+    with mock.patch("stopwhen.server.gate.perf_counter", return_value=0.0) as clock:
+        return asyncio.run(main())
 
 
 def test_a_lone_request_begins_at_once():
@@ -35,6 +42,13 @@ def test_a_burst_begins_in_order_and_each_in_a_turn_of_its_own():
     numbers, turns = zip(*begun("a" * 50), strict=True)
     assert list(numbers) == list(range(50))
     assert len(set(turns)) == 50
+
+
+@pytest.mark.parametrize(("seconds", "most"), [(0.01, 3), (1, limits.MAX_STARTS_PER_TURN)])
+def test_more_begin_at_once_while_turns_are_long(seconds, most):
+    numbers, turns = zip(*begun("a" * 50, seconds_a_turn=seconds), strict=True)
+    assert list(numbers) == list(range(50))
+    assert max(Counter(turns).values()) == most
 
 
 def test_another_client_does_not_wait_behind_a_burst():

@@ -10,7 +10,7 @@ from typing import Protocol, TypeAlias
 from stopwhen.generation.limits import MAX_UNREAD_CHUNKS
 from stopwhen.generation.replies import Chunk
 
-#: Does a waiting reader's work for a chunk, if that takes no waiting, and says whether it has.
+#: Tries to send a chunk at once on behalf of a waiting reader, and returns whether it did.
 Bypass: TypeAlias = Callable[[Chunk], bool]
 
 

@@ -86,7 +86,7 @@ class Generation:
 
         Args:
             streamed: Whether they are for a stream, which of a vote gets the winner alone.
-            bypass: Is offered each chunk that comes meanwhile. Those that it takes end no wait.
+            bypass: Is offered each chunk that comes meanwhile. One that it takes is not returned.
 
         Raises:
             StopwhenError: A choice failed, and every chunk before that has been read.

@@ -5,8 +5,13 @@ from __future__ import annotations
 import asyncio
 from collections import deque
 from collections.abc import Hashable
+from time import perf_counter
 
 from stopwhen.server import limits
+
+#: A turn that lasts this long lets one more request begin in the next. So a loop that is busy with
+#: streams still takes requests on, but they cannot keep its turns long by themselves.
+_SECONDS_A_START = 0.004
 
 
 class Gate:
@@ -19,9 +24,10 @@ class Gate:
     def __init__(self) -> None:
         self._lines: dict[Hashable, deque[asyncio.Future[None]]] = {}
         self._begun = 0  # In this turn.
+        self._first_began = 0.0
 
     async def wait(self, client: Hashable) -> None:
-        if self._begun < limits.MAX_STARTS_PER_TURN:
+        if not self._begun:
             self._count()
             return
         turn = asyncio.get_running_loop().create_future()
@@ -31,11 +37,13 @@ class Gate:
     def _count(self) -> None:
         if not self._begun:
             asyncio.get_running_loop().call_soon(self._next_turn)
+            self._first_began = perf_counter()
         self._begun += 1
 
     def _next_turn(self) -> None:
-        self._begun = 0
-        while self._lines and self._begun < limits.MAX_STARTS_PER_TURN:
+        earned = int((perf_counter() - self._first_began) / _SECONDS_A_START)
+        self._begun, allowed = 0, min(1 + earned, limits.MAX_STARTS_PER_TURN)
+        while self._lines and self._begun < allowed:
             client = next(iter(self._lines))
             line = self._lines.pop(client)
             if not (turn := line.popleft()).cancelled():

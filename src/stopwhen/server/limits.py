@@ -41,8 +41,9 @@ MAX_UNCOLLECTED_BYTES = 64 * 2**20
 #: Threads for the planning of small requests, and for other brief work.
 MAX_SMALL_THREADS = 64
 
-#: Requests that begin in one turn of the event loop. Further ones wait, each client's in turn.
-MAX_STARTS_PER_TURN = 1
+#: Requests that begin in one turn of the event loop: one, or up to this many while turns are long.
+#: Further ones wait, each client's in turn.
+MAX_STARTS_PER_TURN = 8
 
 #: Open connections of one worker, or fewer if the limit on open files is low. Past it, the one that
 #: has kept the server waiting longest is closed.

@@ -6,6 +6,7 @@ import itertools
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -13,8 +14,10 @@ import pytest
 import stopwhen as sw
 from stopwhen.engines.lease import Lease
 from stopwhen.engines.local import LocalEngine, Model
+from stopwhen.engines.local.batch import schedule
 from stopwhen.engines.local.runner import BATCH_TOKENS
 from stopwhen.engines.local.scheduler import Scheduler
+from stopwhen.engines.local.slots import Slot
 from stopwhen.engines.protocol import Request
 from stopwhen.engines.template import CHATML, ChatTemplate
 from tests.serving import eventually
@@ -109,6 +112,15 @@ def test_replies_are_right_whatever_is_queued_cached_and_copied(rewinds):
     assert [reply.text for reply in replies] == [expected(prompt, 6) for prompt in prompts]
     assert max(map(len, toy.passes)) == 3
     assert max(sum(len(entry.tokens) for entry in batch) for batch in toy.passes) <= BATCH_TOKENS
+
+
+def test_a_prompt_waits_while_more_jobs_are_decoding_than_a_pass_has_tokens():
+    def stream(length):
+        return Mock(ready=True, job=SimpleNamespace(tokens=[1] * length, draft=[], scoring=False))
+
+    decoding = [stream(1) for _ in range(BATCH_TOKENS + 8)]
+    running = {each: Slot(number) for number, each in enumerate([stream(5), *decoding])}
+    assert list(schedule(running, 4096)) == decoding
 
 
 def test_a_cached_prefix_is_not_read_again_unless_asked():

@@ -54,7 +54,7 @@ class _Batch:
         first = self._slots.buffer_info()[0]
         self._slot_addresses = (ctypes.c_void_p * room)(*range(first, first + 4 * room, 4))
         self.struct = llama.llama_batch()
-        kinds = dict(llama.llama_batch._fields_)
+        kinds: dict[str, Any] = {field[0]: field[1] for field in llama.llama_batch._fields_}
         for name, values in {
             "token": self._tokens,
             "pos": self._positions,

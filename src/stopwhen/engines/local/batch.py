@@ -36,7 +36,7 @@ def schedule(running: Mapping[JobStream, Slot], context: int) -> Batch:
                 has_drafts = True
     if not (longer or has_drafts):
         return batch
-    room, scored_room, all_sample = BATCH_TOKENS - len(batch), SCORED_TOKENS, True
+    room, scored_room, all_sample = max(0, BATCH_TOKENS - len(batch)), SCORED_TOKENS, True
     for stream, slot, tokens in sorted(longer, key=lambda each: len(each[2]) >= MIN_SHARED_PREFIX):
         count = min(slot.next_pass(len(tokens)), room)
         if stream.job.scoring:

@@ -70,7 +70,7 @@ class _DryPool:
             return _Owned(llama.llama_sampler_clone(self._original.handle))
 
     def free_chain(self, clone: _Owned, place: int, chain: Any) -> None:
-        """Free a chain, but for the clone that it has at some place."""
+        """Free a chain, and return its clone, which is at index `place`, to the pool."""
         llama.llama_sampler_reset(llama.llama_sampler_chain_remove(chain, place))
         self._spare.append(clone)
         llama.llama_sampler_free(chain)

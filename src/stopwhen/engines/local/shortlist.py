@@ -15,7 +15,7 @@ from stopwhen.engines.local.runner import Logits
 #: The fewest columns that the logits are laid out in. Long rows suit the CPU's vector units.
 _COLUMNS = 1024
 
-#: From this size on, a vocabulary outgrows the CPU's nearer caches, and is folded so many times.
+#: From this size on, a vocabulary outgrows the CPU's nearer caches, and is folded into 16 rows.
 _LARGE, _FOLDS = 65_536, 16
 
 #: How far under `min_p`'s floor the shortlist reaches, so that rounding cannot matter.

@@ -28,7 +28,7 @@ class Cache:
     It keeps only the latest automata alive, since every full collection has to visit them.
 
     Attributes:
-        size: At least as many entries as there are. `trim` takes off those of dead automata.
+        size: An upper bound on the entries, since it counts dead automata until the next `trim`.
     """
 
     def __init__(self) -> None:

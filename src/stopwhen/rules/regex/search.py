@@ -14,7 +14,7 @@ class Unfinished(Exception):
     """A search has stopped short of the end of a text, since its shared budget needs a rest.
 
     Attributes:
-        unread: How many characters it has to be fed again.
+        unread: How many of the text's last characters must be fed again.
     """
 
     def __init__(self, unread: int) -> None:

@@ -6,7 +6,7 @@ from time import perf_counter
 
 from stopwhen.rules.watching.queries import Query
 
-#: Seconds that they may take in one turn of the loop. What one has begun, it finishes.
+#: Seconds that they may take in one turn of the loop.
 SLICE = 0.002
 
 
@@ -37,8 +37,8 @@ class Pacer:
 class Pause(Query):
     """A query that only gives the event loop a turn.
 
-    Its `call` gives its pacer, if that has done little else since its last pause. All that are so
-    busy take turns, and together hold the loop up about as one would.
+    `call` returns the pacer if it is busy: its rules took over half the time since its last pause.
+    Each busy pacer sleeps one `SLICE` for every other, so together they cost about as much as one.
     """
 
     async def run_async(self) -> None:

@@ -94,7 +94,7 @@ class Tracker(Protocol):
     held: int
 
     def advance(self) -> Hit | Question | None:
-        """Read what is new on the buffer. Asked again with nothing new, it says the same."""
+        """Read what is new on the buffer. Once all is read, it says the same each time."""
 
     def enter(self, buffer: Buffer) -> None:
         """Go on in the next part of the reply."""

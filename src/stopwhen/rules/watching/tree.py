@@ -51,8 +51,8 @@ class AnyTracker:
             if found is None:
                 if tracker.held > held:
                     held = tracker.held
-            elif found.settled < 0:  # A search wants a rest, and so would the others.
-                return found
+            elif isinstance(found, Question) and not found.asker:
+                return found  # A search wants a rest, and so would the others.
             elif first is None or found[:3] < first[:3]:
                 first = found
         self.held = held

@@ -125,7 +125,7 @@ class Framer:
         return b"".join([self.plain(chunk) or self._in_full(chunk) for chunk in chunks])
 
     def plain(self, chunk: Chunk) -> bytes | None:
-        """The event of a chunk that has only text or only thinking, once another like it has."""
+        """The event for only text or only thinking. None until one like it has been encoded."""
         text, thought = chunk.text, chunk.reasoning
         around = (self._around_thought if thought else self._around_text).get(chunk.index)
         more = chunk.finish_reason or chunk.tool_calls or chunk.extras or (text and thought)
