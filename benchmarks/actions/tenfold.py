@@ -3,14 +3,15 @@
     python -m benchmarks.actions.tenfold [WORD...]
 
 Each job is posted to a real server over a scripted engine, so that no model's growth hides ours.
-Two are also run on the quick model, for what a new request costs a local engine. The figure is the
-processor time of the whole process, the least of three runs. It exits with 1 if a target is missed.
+Two are also run on the quick model, for what a new request costs a local engine. The two sizes take
+turns, and the growth is the median ratio of the process's CPU time. It exits with 1 on a miss.
 """
 
 from __future__ import annotations
 
 import gc
 import random
+import statistics
 import string
 import sys
 import time
@@ -27,7 +28,7 @@ from tests.serving import serving
 
 #: "About ten times", with room for noise.
 MOST_GROWTH = 12.5
-RUNS = 3
+RUNS = 5
 CHAT = "/v1/chat/completions"
 HELLO = [{"role": "user", "content": "Hello"}]
 
@@ -163,8 +164,8 @@ ROWS: list[tuple[str, int, Callable[[int], Job]]] = [
 ]
 
 
-def measure(make: Callable[[int], Job], sizes: list[int]) -> list[float]:
-    """The least seconds at each size."""
+def measure(make: Callable[[int], Job], sizes: list[int]) -> list[list[float]]:
+    """For each run, the seconds at each size."""
     is_scripted = make(sizes[0]).scripts
     options: Any = {"parallel": 1, "context": 4_096, "threads": 1}
     engine: Any = (
@@ -186,7 +187,7 @@ def measure(make: Callable[[int], Job], sizes: list[int]) -> list[float]:
             return seconds
 
         once(sizes[0])
-        return [min(once(size) for _ in range(RUNS)) for size in sizes]
+        return [[once(size) for size in sizes] for _ in range(RUNS)]
 
 
 def main(wanted: list[str]) -> bool:
@@ -195,10 +196,11 @@ def main(wanted: list[str]) -> bool:
     met = True
     for name, size, make in ROWS:
         if not wanted or any(word in name for word in wanted):
-            usual, large = measure(make, [size, 10 * size])
+            runs = [(few, many, many / few) for few, many in measure(make, [size, 10 * size])]
+            usual, large, growth = map(statistics.median, zip(*runs, strict=True))
             times = f"{usual * 1000:,.0f} ms | {large * 1000:,.0f} ms"
-            print(f"| {name} | {size:,} | {times} | {large / usual:.1f}× |", flush=True)
-            met &= large <= usual * MOST_GROWTH
+            print(f"| {name} | {size:,} | {times} | {growth:.1f}× |", flush=True)
+            met &= growth <= MOST_GROWTH
     return met
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable
+from itertools import chain
 
 #: What is almost surely one.
 CONTROL_TOKEN = re.compile(r"<[|｜][^|｜<>\s]{1,64}[|｜]>|</?s>|<(?:end|start)_of_turn>|<[be]os>")
@@ -18,18 +19,39 @@ _TAG = re.compile(r"<[^<>\s]+>|\[[^][\s]+\]")
 _LOOKALIKES = {"<": "＜", "[": "［"}
 
 
-def disarmed(text: str, stretches: Iterable[tuple[int, int]], markers: Iterable[str]) -> str:
-    """The text, with nothing in these stretches that looks like a control token or is a marker.
+class Disarmer:
+    """Keeps control tokens and markers out of the inserted stretches of one reply.
 
-    The bracket that opens one becomes a look-alike, so every offset stays as it was.
+    The bracket that opens one becomes a look-alike, so every offset stays as it was. A stretch is
+    searched again only if the text around it has changed.
     """
-    tags = {tag for marker in markers for tag in _TAG.findall(marker)}
-    pattern = re.compile("|".join([_LOOK, *map(re.escape, sorted(tags))]))
-    parts, done = list[str](), 0
-    for start, end in stretches:
-        # One may begin in the model's text, and end in the stretch.
-        for tag in pattern.finditer(text, max(done, start - _LONGEST), end + _LONGEST):
-            if tag.start() < end and start < tag.end():
-                parts += text[done : tag.start()], _LOOKALIKES[tag[0][0]]
-                done = tag.start() + 1
-    return "".join(parts) + text[done:]
+
+    def __init__(self, markers: Iterable[str]) -> None:
+        self._markers = markers
+        self._text = ""
+        self._stretches: list[tuple[int, int]] = []
+        self._brackets: list[list[int]] = []  # The offsets that each stretch gave.
+
+    def disarm(self, text: str, stretches: list[tuple[int, int]]) -> str:
+        """The reply so far, made safe in some stretches, which are in order."""
+        tags = {tag for marker in self._markers for tag in _TAG.findall(marker)}
+        pattern = re.compile("|".join([_LOOK, *map(re.escape, sorted(tags))]))
+        del self._brackets[self._unchanged(text, stretches) :]
+        self._text, self._stretches = text, stretches.copy()
+        for start, end in stretches[len(self._brackets) :]:
+            # One may begin in the model's text, and end in the stretch.
+            near = pattern.finditer(text, max(0, start - _LONGEST), end + _LONGEST)
+            self._brackets.append([t.start() for t in near if t.start() < end and start < t.end()])
+        parts, done = list[str](), 0
+        for offset in sorted({*chain.from_iterable(self._brackets)}):
+            parts += text[done:offset], _LOOKALIKES[text[offset]]
+            done = offset + 1
+        return "".join(parts) + text[done:]
+
+    def _unchanged(self, text: str, stretches: list[tuple[int, int]]) -> int:
+        """How many of the first stretches are as they were last time, with the text around them."""
+        for count in range(min(len(stretches), len(self._stretches)), 0, -1):
+            reach = stretches[count - 1][1] + _LONGEST
+            if stretches[:count] == self._stretches[:count] and text[:reach] == self._text[:reach]:
+                return count
+        return 0

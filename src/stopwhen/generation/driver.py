@@ -10,7 +10,7 @@ from collections.abc import Awaitable, Iterable
 from dataclasses import replace
 from itertools import accumulate
 
-from stopwhen.engines.control_tokens import disarmed
+from stopwhen.engines.control_tokens import Disarmer
 from stopwhen.engines.extras import Extras, join_extras
 from stopwhen.engines.lease import Lease
 from stopwhen.engines.protocol import Engine, PromptInfo, Request, Step
@@ -57,6 +57,7 @@ class Driver:
         self._open_request = contextlib.AsyncExitStack()
         self._constraint = Constrain(None)
         self._avoid: list[str] = []
+        self._disarmer = Disarmer(plan.markers)
         self._prompt_info: PromptInfo | None = None
         self._echoed: int | None = None if plan.echo else 0
         self._extras: list[Extras] = []  # Those that wait for a chunk.
@@ -110,8 +111,8 @@ class Driver:
         """Make one request to the engine, and read it until a command ends it."""
         machine, request, resampler = self.machine, self._request(), None
         if machine.editor.inserted and not self._engine.embedded:
-            terms = request.prefix, machine.editor.inserted, self._plan.markers
-            request = replace(request, prefix=await in_thread(disarmed, *terms))
+            prefix = await in_thread(self._disarmer.disarm, request.prefix, machine.editor.inserted)
+            request = replace(request, prefix=prefix)
         if request.ruled_out and not self._engine.embedded:
             resampler = Resampler(self._engine, request, scores=self._gives_alternatives)
             request = await resampler.request()
