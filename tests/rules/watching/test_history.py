@@ -50,6 +50,7 @@ def random_rule(rng):
         sw.regex("b a", insert="ab", keep=rng.random() < 0.5, scope="all"),
         sw.text("]", count=2, insert="", times=3),
         sw.function(lambda out: out.tokens % 5 == 0, count=2, insert="c\n"),
+        sw.text("[1", insert="]b"),
         sw.ban("c ab"),
     ]
     return sw.any_of(sw.regex("bb|a\n", action="retry", scope="all"), *rng.sample(others, 3))
@@ -59,7 +60,8 @@ def history(seed):
     """All that can be seen of a reader, after each of a reply's tokens and actions."""
     rng, seen = random.Random(seed), []
     start, part = rng.choice(["", "ab\nc"]), rng.choice(["answer", "reasoning"])
-    reader = Reader(random_rule(rng), part=part, start=start, offset=len(start), min_tokens=20)
+    options = {"operators": sw.regex(r"c c c |\]\]\]") if seed % 2 else None, "min_tokens": 20}
+    reader = Reader(random_rule(rng), part=part, start=start, offset=len(start), **options)
     for token in range(200):
         if token == 40:
             run(reader.read([Piece("closer", "")], ()))
@@ -80,6 +82,7 @@ def test_a_snapshot_leaves_every_rule_as_reading_it_all_again_would(seeds, monke
     monkeypatch.setattr(history_module, "SNAPSHOT_INTERVAL", 8)
     from_snapshots = list(map(history, seeds))
     monkeypatch.setattr(Snapshot, "serves", lambda *_: False)
+    monkeypatch.setattr(Reader, "_only_appends", lambda *_: False)
     assert from_snapshots == list(map(history, seeds))
     assert sum(isinstance(each, sw.StoppedBy) for seen in from_snapshots for each in seen) > 100
 
@@ -127,6 +130,29 @@ def test_an_action_reads_again_little_more_than_it_discards(action, start, sends
             reader.take("answer")
     assert reader.length >= len(start) + 100 * 39 * 5
     assert sum(read) < 2 * 2.1 * reader.length
+
+
+def test_an_insert_at_the_end_of_a_token_copies_no_rule(monkeypatch):
+    monkeypatch.delattr(reader_module, "fork")
+    reader = Reader(sw.text("!", insert="?") | sw.text("? a b"))
+    for token in [" a", "!"] * 100 + [" a", " b"]:
+        run(reader.read([Piece("answer", token)]))
+        if reader.hit and reader.action != "stop":
+            act(reader)
+    assert reader.text() == " a!?" * 100 + " a b"
+    assert reader.stopped_by.match == "? a b"
+
+
+def test_an_insert_that_waited_for_the_operators_rule_is_made_once(monkeypatch):
+    monkeypatch.setattr(history_module, "SNAPSHOT_INTERVAL", 1)
+    rule = sw.text("!", action="retry") | sw.text("=", insert=" 4")
+    reader, matches = Reader(rule, operators=sw.text("= secret")), []
+    for token in ["a", "!", "2 + 2 ", "=", "?"]:
+        run(reader.read([Piece("answer", token)]))
+        while reader.hit and reader.action != "stop":
+            matches.append(reader.stopped_by.match)
+            act(reader)
+    assert (matches, reader.text()) == (["!", "="], "a2 + 2 = 4")
 
 
 def test_a_long_reply_keeps_few_snapshots_and_has_one_near_any_place():

@@ -276,14 +276,20 @@ class Reader:
         resting = {number: at for number, at in self._resumes.items() if at == math.inf}
         if hit.leaf.writes and hit.writer is not None:
             resting[hit.writer] = math.inf  # Until `insert`.
-        history, inputs, resumes = self._history.without(self.text_end - offset, resting)
         fresh = copy(self)
-        fresh.hit, fresh._history, fresh._resumes = None, history, resumes
-        if history.snapshots:
-            fresh._restore(history.snapshots[-1])
+        fresh.hit = None
+        if offset == self.text_end and self._only_appends(hit, self._history):
+            fresh.stopped_by = None
+            fresh._resumes |= resting
+            yield from fresh._read_again(self._history)
         else:
-            yield from fresh._restart(history, judged=self._buffer.base + hit.settled)
-        yield from fresh._replay(history, inputs)
+            history, inputs, fresh._resumes = self._history.without(self.text_end - offset, resting)
+            fresh._history = history
+            if history.snapshots:
+                fresh._restore(history.snapshots[-1])
+            else:
+                yield from fresh._restart(history, judged=self._buffer.base + hit.settled)
+            yield from fresh._replay(history, inputs)
         fresh._released = min(self._released, fresh._buffer.total)
         if recalled := self._released - fresh._released:
             self.unsent[self.part] = self.unsent[self.part][:-recalled]
@@ -470,6 +476,12 @@ class Reader:
         return Query(partial(check.test, output), partial(check.rule.may_block, output), answer)
 
     # Going back.
+
+    def _only_appends(self, hit: Hit, history: History) -> bool:
+        """Whether a rule writes just after the last piece, so the others have nothing to undo."""
+        buffer = self._buffer
+        is_at_end = hit.end == buffer.length == buffer.total and history.inputs[-1].text != ""
+        return hit.leaf.writes and is_at_end and not (self.closed or self.dropped)
 
     def _take_snapshot(self, history: History) -> None:
         began, buffer, resumes = perf_counter(), copy(self._buffer), self._resumes.copy()

@@ -236,7 +236,9 @@ class OperatorTracker:
         self.held = 0
         self._buffer = task.buffer
         self._operators, self._requests = operators(task), requests(task)
+        self._resumes = task.resumes
         self._waiting: Hit | None = None
+        self._resumed: float | None = None  # Where its writer had resumed when it began to wait.
 
     def enter(self, buffer: Buffer) -> None:
         self._buffer, self._waiting = buffer, None
@@ -248,6 +250,8 @@ class OperatorTracker:
         if isinstance(guarding, Question):
             return guarding
         open_until = guarding.cut if guarding else length - self._operators.held
+        if self._waiting and self._resume_of(self._waiting) != self._resumed:
+            self._waiting = None  # This is a snapshot's copy, and the hit has since been acted on.
         found = self._waiting or self._requests.advance()
         if found is None:
             self.held = max(length - open_until, self._requests.held)
@@ -256,10 +260,13 @@ class OperatorTracker:
             self._waiting = None
             return found
         if isinstance(found, Hit):
-            self._waiting = found
+            self._waiting, self._resumed = found, self._resume_of(found)
             self.held = length - min(open_until, found.cut if found.leaf.cuts else found.end)
             return guarding
         return guarding or found
+
+    def _resume_of(self, hit: Hit) -> float | None:
+        return None if hit.writer is None else self._resumes.get(hit.writer)
 
 
 class Compiled(NamedTuple):
