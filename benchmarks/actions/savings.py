@@ -99,5 +99,8 @@ def validator(llm: sw.LLM) -> bool:
 
 
 if __name__ == "__main__":
+    # The tokens of a discarded draft may be read again, which is no cost of inserting.
+    with sw.LLM(context=512, speculation=False) as model:
+        reads_once = calculator(model)
     with sw.LLM(parallel=16, context=512) as model:
-        sys.exit(not all([calculator(model), validator(model)]))
+        sys.exit(not (validator(model) and reads_once))
