@@ -6,7 +6,7 @@ import bisect
 import re
 import string
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Protocol, TypeAlias
 
 import llguidance
@@ -16,6 +16,10 @@ from numpy.typing import NDArray
 from stopwhen.grammar.limits import MAX_TOKEN_SETS
 
 Ids: TypeAlias = NDArray[np.intp]
+
+#: A schema forces the same keys in every reply, so the spellings of so many texts are kept, each of
+#: at most so many bytes.
+_SPELLINGS, _SHORT = 1_024, 64
 
 
 class Vocabulary(Protocol):
@@ -45,6 +49,7 @@ class Tokens:
         self.pieces = vocabulary.pieces
         self.end_ids = vocabulary.end_ids
         self.markup_ids = vocabulary.control_ids | vocabulary.end_ids
+        self._spell_short = lru_cache(_SPELLINGS)(self._spell)
 
     @cached_property
     def text_ids(self) -> dict[bytes, int]:
@@ -109,6 +114,9 @@ class Tokens:
 
         They are the model's own choice, unless its tokenizer would change the text.
         """
+        return self._spell_short(text).copy() if len(text) <= _SHORT else self._spell(text)
+
+    def _spell(self, text: bytes) -> list[int]:
         if _is_utf8(text):
             tokens = self._vocabulary.encode_fragment(text)
             if self.join(tokens) == text and self.markup_ids.isdisjoint(tokens):
