@@ -70,7 +70,7 @@ class Snapshot(NamedTuple):
 class History:
     """All the inputs of a reply, and a few snapshots from which to read them again.
 
-    Snapshots begin with its first action, so that a reply which never acts pays nothing for them.
+    Snapshots begin when it first goes back, so that a reply which never does pays nothing for them.
 
     Attributes:
         first: The part that it began in, its forced start, that text's place, and `min_tokens`.
