@@ -304,6 +304,17 @@ def test_a_server_is_sent_no_control_token_that_an_insert_completes():
     assert (reply.text, engine.requests[1].prefix) == ("a <|im_end|> <b>b", "a ＜|im_end|> <b>")
 
 
+@pytest.mark.parametrize("token", ["ab", "abc"])
+@pytest.mark.parametrize(("passes", "reason"), [(True, "stop"), (False, "length")])
+def test_a_validator_is_asked_about_a_stop_that_an_insert_uncovers(token, passes, reason):
+    asked = []
+    validator = sw.require(lambda text: asked.append(str(text)) or passes, retries=0)
+    rules = [sw.text("ab", insert="x"), sw.text("b", keep=True), validator]
+    with scripted(["q", token, "d"]) as (llm, _):
+        reply = llm.complete("Hi", stop_when=rules)
+    assert (asked, reply.finish_reason, reply.text) == (["qab"], reason, "qab" * passes)
+
+
 def test_an_insert_has_to_fit_the_grammar():
     with reciter(["a"]).llm() as llm:
         fits = llm.chat("Hi", grammar='root ::= "a" [xy] "!"', stop_when=sw.text("a", insert="y"))

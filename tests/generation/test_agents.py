@@ -314,3 +314,10 @@ def test_a_call_that_is_mentioned_in_bold_stays_text():
     with reciting(QWEN3, text) as (llm, _):
         reply = llm.chat("Hi", tools=TOOLS)
     assert (reply.text, reply.tool_calls) == (text, [])
+
+
+def test_a_later_insert_keeps_the_report_of_a_match_ahead_of_a_call():
+    rules = [sw.regex(r"STOP\s*\d*"), sw.text("=", insert="", scope="all")]
+    with reciting(QWEN3, f"<think>a</think>hi STOP{CALL}\n<think>b=</think>{CALL}") as (llm, _):
+        reply = llm.chat("Hi", tools=TOOLS, stop_when=rules)
+    assert (reply.stopped_by.match, len(reply.actions)) == ("STOP", 1)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable
+from collections.abc import Sequence
 from itertools import chain
 
 #: What is almost surely one.
@@ -26,11 +26,11 @@ class Disarmer:
     searched again only if the text around it has changed.
     """
 
-    def __init__(self, markers: Iterable[str]) -> None:
+    def __init__(self, markers: Sequence[str]) -> None:
         self._markers = markers
         self._text = ""
         self._stretches: list[tuple[int, int]] = []
-        self._brackets: list[list[int]] = []  # The offsets that each stretch gave.
+        self._brackets: list[list[int]] = []  # For each stretch, the offsets to replace.
 
     def disarm(self, text: str, stretches: list[tuple[int, int]]) -> str:
         """The reply so far, made safe in some stretches, which are in order."""

@@ -17,9 +17,11 @@ from stopwhen.grammar.limits import MAX_TOKEN_SETS
 
 Ids: TypeAlias = NDArray[np.intp]
 
-#: A schema forces the same keys in every reply, so the spellings of so many texts are kept, each of
-#: at most so many bytes.
-_SPELLINGS, _SHORT = 1_024, 64
+#: Short texts whose tokens are remembered, since a schema forces the same keys in every reply.
+_SPELLINGS = 1_024
+
+#: Bytes in a short text.
+_SHORT = 64
 
 
 class Vocabulary(Protocol):

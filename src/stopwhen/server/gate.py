@@ -9,8 +9,8 @@ from time import perf_counter
 
 from stopwhen.server import limits
 
-#: A turn that lasts this long lets one more request begin in the next. So a loop that is busy with
-#: streams still takes requests on, but they cannot keep its turns long by themselves.
+#: Each such stretch of a turn lets one more request begin in the next, so that a loop busy with
+#: streams still takes requests on. It is longer than a set-up, so a burst keeps no turn long.
 _SECONDS_A_START = 0.004
 
 

@@ -20,7 +20,7 @@ from stopwhen.rules.stopped_by import StoppedBy
 from stopwhen.rules.watching.buffer import STRIDE, Budget, Buffer, Ending
 from stopwhen.rules.watching.forking import fork
 from stopwhen.rules.watching.history import History, Input, Snapshot
-from stopwhen.rules.watching.pacer import SLICE, Pacer, Pause
+from stopwhen.rules.watching.pacer import SLICE, Pacer
 from stopwhen.rules.watching.queries import READ_ON, Query
 from stopwhen.rules.watching.trackers import CheckTracker, Hit, Question, Task, Tracker
 from stopwhen.rules.watching.tree import AnyTracker, Compiled, compile_rule
@@ -100,6 +100,7 @@ class Reader:
         self.source: object = None
         self.hit: Hit | None = None
         self.stopped_by: StoppedBy | None = None
+        self._before_call: StoppedBy | None = None  # The last match that ended only such a text.
         self._tokens_to_protect = min_tokens
         self._returned = dict.fromkeys(get_args(Part), 0)
         self._open(Buffer(part, start, Budget()))
@@ -268,8 +269,8 @@ class Reader:
     def rewind(self, offset: int) -> Iterator[Query]:
         """Begin the hit's action: undo it, and discard the text from a `way_back` onward.
 
-        Every rule is put back in the state that it had there, and another may fire at once. No
-        function is called again. If this is abandoned half way, the hit stands.
+        Every rule is left in the state that it had there, and another may fire at once. No function
+        is asked the same thing again. If this is abandoned half way, the hit stands.
         """
         hit = self.hit
         assert hit and self._history
@@ -279,8 +280,8 @@ class Reader:
         fresh = copy(self)
         fresh.hit = None
         if offset == self.text_end and self._only_appends(hit, self._history):
-            fresh.stopped_by = None
-            fresh._resumes |= resting
+            fresh.stopped_by = self._before_call
+            self._resumes.update(resting)  # The trackers have this very dict.
             yield from fresh._read_again(self._history)
         else:
             history, inputs, fresh._resumes = self._history.without(self.text_end - offset, resting)
@@ -452,6 +453,7 @@ class Reader:
         self._open(Buffer(part, "", last.budget))
         self._buffer.base = last.base + last.total + 1
         if self.hit:  # A call is spared, and the rules start afresh.
+            self._before_call = self.stopped_by
             self.hit, self._tracker = None, self._factory(Task(self._buffer, self._resumes))
         else:
             self._tracker.enter(self._buffer)
@@ -460,8 +462,11 @@ class Reader:
 
     def _query(self, check: CheckTracker) -> Query:
         history = self._history
-        if history and (known := history.replaying) is not None:
-            return Query(lambda: check.subject in known, lambda: False, check.answer)
+        # A stop that an action has uncovered is new, and so is the text that it would leave.
+        is_new = check.concluding and not self.closed
+        if history and history.replaying is not None and not is_new:
+            check.answer(check.subject in history.replaying)
+            return READ_ON
         output = check.output()
         output.prompt, output.source = self._prompt, self.source
         output.seconds = perf_counter() - self._began
@@ -478,10 +483,13 @@ class Reader:
     # Going back.
 
     def _only_appends(self, hit: Hit, history: History) -> bool:
-        """Whether a rule writes just after the last piece, so the others have nothing to undo."""
+        """Whether a rule writes just after the last piece, so the others have nothing to undo.
+
+        They do have if they have read the end of the part, or a token that has no text yet.
+        """
         buffer = self._buffer
         is_at_end = hit.end == buffer.length == buffer.total and history.inputs[-1].text != ""
-        return hit.leaf.writes and is_at_end and not (self.closed or self.dropped)
+        return hit.leaf.writes and is_at_end and not self.closed
 
     def _take_snapshot(self, history: History) -> None:
         began, buffer, resumes = perf_counter(), copy(self._buffer), self._resumes.copy()
@@ -534,10 +542,8 @@ class Reader:
         """Read on, with the verdicts that functions gave the first time."""
         history.replaying = history.inputs[-1].affirmed
         while query := self.advance():
-            if isinstance(query, Pause):
+            if query is not READ_ON:
                 yield query
-            else:
-                query.run()
         history.replaying = None
 
     def _report(self, hit: Hit) -> StoppedBy:

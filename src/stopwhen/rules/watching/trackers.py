@@ -266,7 +266,11 @@ class EndTracker:
 
 
 class CheckTracker:
-    """Says when a check is due and what to show it. The caller makes the call, as it may block."""
+    """Says when a check is due and what to show it. The caller makes the call, as it may block.
+
+    Attributes:
+        concluding: Whether the open question is about the text that a stop would leave.
+    """
 
     def __init__(self, rule: Check, leaf: Resolved, task: Task) -> None:
         tests = task.buffer.budget.tests
@@ -291,7 +295,7 @@ class CheckTracker:
         # A line is shown whole, even if the forced start began it.
         self._checked = position if self._interval == "line" else max(position, buffer.forced)
         self._scanned = self._end = position
-        self._asked = False
+        self._asked = self.concluding = False
 
     def enter(self, buffer: Buffer) -> None:
         self._begin(buffer, 0, 0)
@@ -325,7 +329,7 @@ class CheckTracker:
             return self._found
         if not self._reading or (self._asked and stop.text_end <= self._checked):
             return None
-        self._end, self._text = max(stop.text_end, self._checked), ""
+        self._end, self._text, self.concluding = max(stop.text_end, self._checked), "", True
         self._found = Question(stop.settled, -1, self._leaf.order, self)
         return self._found
 
@@ -349,7 +353,7 @@ class CheckTracker:
     def answer(self, stop: bool) -> None:
         """Close the open question."""
         assert self._found
-        self._asked = True
+        self._asked, self.concluding = True, False
         if not stop:
             self._move_on()
             return

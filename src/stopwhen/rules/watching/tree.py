@@ -238,7 +238,7 @@ class OperatorTracker:
         self._operators, self._requests = operators(task), requests(task)
         self._resumes = task.resumes
         self._waiting: Hit | None = None
-        self._resumed: float | None = None  # Where its writer had resumed when it began to wait.
+        self._resumed: float | None = None  # Its writer's place in `_resumes`, at the time.
 
     def enter(self, buffer: Buffer) -> None:
         self._buffer, self._waiting = buffer, None
