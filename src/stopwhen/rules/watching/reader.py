@@ -100,7 +100,7 @@ class Reader:
         self.source: object = None
         self.hit: Hit | None = None
         self.stopped_by: StoppedBy | None = None
-        self._before_call: StoppedBy | None = None  # The last match that ended only such a text.
+        self._before_call: StoppedBy | None = None  # What `stopped_by` was as a call began.
         self._tokens_to_protect = min_tokens
         self._returned = dict.fromkeys(get_args(Part), 0)
         self._open(Buffer(part, start, Budget()))
