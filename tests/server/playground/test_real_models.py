@@ -32,7 +32,9 @@ def test_a_pasted_request_gives_the_pages_reply(page):
         {"prompt": "Describe the sea.", "rule": "ban", "phrases": "the\na\nis"},
     ]:
         run(page, **fields, max_tokens=32)
-        assert (shown := page.text_content("#answer"))
+        # A ban that has no tokens left to retry with is shown struck through, and is no reply.
+        cut = "".join(page.locator("#answer del").all_text_contents())
+        assert (shown := page.text_content("#answer").removesuffix(cut))
         by_curl = json.loads(paste("curl", copy(page, "curl")).stdout)
         assert by_curl["choices"][0]["message"]["content"] == shown
         assert by_curl["usage"]["prompt_tokens_details"]["cached_tokens"] == 0
