@@ -76,7 +76,7 @@ $(BIN)/pip:
 	$(PYTHON) -m venv .venv
 
 # For a GPU, add to CMAKE_ARGS: `CMAKE_ARGS=-DGGML_CUDA=on make serve`.
-.venv/installed: pyproject.toml | $(BIN)/pip
+.venv/installed: pyproject.toml src/stopwhen/engines/local/top_k.c | $(BIN)/pip
 	@echo "Installing llama.cpp. The first time, this compiles it: about 3 minutes on 2 cores."
 	@CMAKE_ARGS="-DLLAVA_BUILD=OFF -DCMAKE_PROJECT_llama.cpp_INCLUDE='$(CURDIR)/llama-cpp.cmake' $$CMAKE_ARGS" \
 		$(BIN)/pip install --verbose --no-deps $(LLAMA) 2>&1 | tee .venv/llama-cpp.log \

@@ -52,6 +52,7 @@ def test_the_main_job_runs_outside_the_checkout(new_environment, wheel, source, 
     prompt = "1, 2, 3, 4, 5, 6, 7\n" * 2 + "1, 2, 3,"
     counting = [prompt, "--raw", "--model", MODEL, "--temperature", "0"]
     assert environment.run("stopwhen", "run", *counting, "--stop-regex", "6") == " 4, 5, 6\n"
+    environment.run("python", "-c", "import stopwhen.engines.local.top_k as t; assert t.COMPILED")
 
     command = [environment.bin / "stopwhen", "serve", MODEL, "--context", "64"]
     with running(command) as server:

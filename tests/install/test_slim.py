@@ -47,6 +47,12 @@ def test_it_serves_a_gateway_where_no_compiler_is_on_the_path(without_a_compiler
     assert f"pip install llama-cpp-python=={VERSION}" in refusal
 
 
+def test_the_main_package_installs_there_too_if_it_is_without_dependencies(without_a_compiler):
+    without_a_compiler.install("--no-deps", ROOT)
+    files = without_a_compiler.run("pip", "show", "--files", "stopwhen")
+    assert "top_k.c" in files and "libtop_k" not in files
+
+
 def test_following_its_advice_gives_the_embedded_engine(new_environment):
     environment = new_environment()
     environment.install(SOURCES["folder"])
@@ -55,10 +61,11 @@ def test_following_its_advice_gives_the_embedded_engine(new_environment):
     assert environment.run("stopwhen", "run", "Well?", "--model", MODEL, *choice) == "yes\n"
 
 
-def test_it_differs_from_the_main_wheel_by_llama_cpp_alone(wheel, tmp_path):
+def test_it_differs_from_the_main_wheel_by_llama_cpp_and_what_is_compiled(wheel, tmp_path):
     build = [sys.executable, "-m", "pip", "wheel", "--no-deps", "--wheel-dir", tmp_path]
     subprocess.run([*build, SOURCES["folder"]], check=True)
-    (files, main), (slim_files, slim) = contents(wheel), contents(tmp_path / wheel.name)
-    assert slim_files == files
+    (slim_wheel,) = tmp_path.glob("*-py3-none-any.whl")
+    (files, main), (slim_files, slim) = contents(wheel), contents(slim_wheel)
+    assert slim_files | {"stopwhen/engines/local/libtop_k.so"} == files
     assert set(main.requires) ^ set(slim.requires) == {f"llama-cpp-python=={VERSION}"}
     assert set(slim.entry_points) == set(main.entry_points)

@@ -1,10 +1,13 @@
-"""The shortlist, against llama.cpp's chain over the whole vocabulary."""
+"""The shortlist, in numpy and in C, against llama.cpp's chain over the whole vocabulary."""
 
 import random
+import subprocess
+from pathlib import Path
 
 import numpy as np
 import pytest
 
+from stopwhen.engines.local import llama_chain, top_k
 from stopwhen.engines.local.sampler import DEFAULTS, Sampler
 from stopwhen.engines.local.shortlist import Shortlist
 
@@ -25,6 +28,31 @@ CHOICES = {
     "presence_penalty": [0, 0, -2, 2],
     "frequency_penalty": [0, 0, 1],
 }
+
+
+@pytest.fixture(scope="module")
+def compiled(tmp_path_factory):
+    """Built from the source as it is now, whatever the install has made of it."""
+    library = tmp_path_factory.mktemp("top_k") / "libtop_k.so"
+    flags = ["-O3", "-std=c99", "-Wall", "-Wextra", "-Werror", "-shared", "-fPIC"]
+    source = Path(top_k.__file__).with_suffix(".c")
+    subprocess.run(["cc", *flags, "-o", library, source], check=True)
+    return top_k.CompiledTopK(library)
+
+
+@pytest.fixture
+def every_way(compiled, monkeypatch):
+    """Calls a function with the shortlist in C, in numpy, and with none."""
+
+    def results(function):
+        monkeypatch.setattr(llama_chain, "COMPILED", compiled)
+        in_c = function()
+        monkeypatch.setattr(llama_chain, "COMPILED", None)
+        in_numpy = function()
+        monkeypatch.setattr(Shortlist, "of", lambda *_: None)
+        return in_c, in_numpy, function()
+
+    return results
 
 
 def rows(seed):
@@ -48,15 +76,72 @@ def drawn(settings, seed):
 
 
 @pytest.mark.parametrize("seed", range(150))
-def test_any_chain_draws_the_tokens_that_it_would_from_the_whole_vocabulary(seed, monkeypatch):
+def test_any_chain_draws_the_tokens_that_it_would_from_the_whole_vocabulary(seed, every_way):
     rng = random.Random(seed)
     changed = rng.sample(sorted(CHOICES), rng.randint(0, 8))
     settings = {**DEFAULTS, "seed": seed, **{name: rng.choice(CHOICES[name]) for name in changed}}
     if rng.random() < 0.3:
         settings["samplers"] = rng.sample(DEFAULTS["samplers"], rng.randint(1, 9))
-    shortlisted = drawn(settings, seed)
-    monkeypatch.setattr(Shortlist, "of", lambda *_: None)
-    assert shortlisted == drawn(settings, seed)
+    in_c, in_numpy, whole = every_way(lambda: drawn(settings, seed))
+    assert in_c == in_numpy == whole
+
+
+LAYOUTS = {
+    "rising": lambda row: np.sort(row),
+    "falling": lambda row: np.sort(row)[::-1],
+    "far below zero": lambda row: row - 1e3,
+    "tiny": lambda row: row * 1e-30,
+    "high in every 16th": lambda row: row + 9 * (np.arange(len(row)) % 16 == 3),
+    "high at the very end": lambda row: row + 9 * (np.arange(len(row)) >= len(row) - 7),
+    "one infinite": lambda row: np.where(np.arange(len(row)) == len(row) // 2, np.inf, row),
+    "a few allowed": lambda row: np.where(np.arange(len(row)) % 997, -np.inf, row),
+    "all equal": lambda row: row * 0,
+}
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize("size", [1, 255, 256, 700, 4097, 32_003, 262_144])
+def test_neither_the_size_nor_the_place_of_the_likely_tokens_matters(every_way, size, layout):
+    noise = np.random.default_rng(size).normal(0, 1, size)
+    row = np.ascontiguousarray(LAYOUTS[layout](noise), np.float32)
+
+    def tokens():
+        found = []
+        for kept, penalty in (1, 1), (40, 1), (40, 1.5), (256, 1), (250, 1.5), (2**31 - 1, 1):
+            changes = {"top_k": kept, "repeat_penalty": penalty, "top_p": 1, "min_p": 0, "seed": 1}
+            sampler = Sampler({**DEFAULTS, **changes}, size, [0, size - 1], 4096)
+            for _ in range(1 if kept > 256 else 4):
+                found.append(sampler.pick(row, masked=False))
+                sampler.accept(found[-1])
+        return found
+
+    in_c, in_numpy, whole = every_way(tokens)
+    assert in_c == in_numpy == whole
+
+
+@pytest.mark.parametrize("size", SIZES)
+def test_a_nan_hides_no_other_token(compiled, monkeypatch, size):
+    row = np.random.default_rng(0).normal(0, 1, size).astype(np.float32)
+    row[::3], row[7] = np.nan, 50
+    for each in (compiled, None):
+        monkeypatch.setattr(llama_chain, "COMPILED", each)
+        assert Sampler(DEFAULTS, size, [], 4096).pick(row, masked=False) == 7
+
+
+@pytest.mark.parametrize("changes", [{}, {"presence_penalty": 1.5}, {"top_k": 100}])
+def test_the_usual_settings_need_only_the_call_to_c(compiled, monkeypatch, changes):
+    monkeypatch.setattr(llama_chain, "COMPILED", compiled)
+    monkeypatch.delattr(Shortlist, "of")
+    # As in a real vocabulary, the likely tokens have low ids.
+    row = next(rows(1)) - np.log1p(np.arange(SIZES[1], dtype=np.float32))
+    sampler = Sampler({**DEFAULTS, **changes}, len(row), list(range(50)), 4096)
+    assert row[sampler.pick(row, masked=False)] >= np.sort(row)[-200]
+
+
+def test_a_library_that_is_missing_or_for_another_machine_is_done_without(tmp_path):
+    assert top_k.load(library := tmp_path / "libtop_k.so") is None
+    library.write_bytes(b"not a library")
+    assert top_k.load(library) is None
 
 
 @pytest.mark.parametrize(

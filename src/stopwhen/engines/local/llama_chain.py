@@ -6,7 +6,7 @@ import ctypes
 import math
 import threading
 import weakref
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from functools import partial
 from typing import Any
 
@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 
 from stopwhen.engines.local.limits import MAX_CACHED_DRY_SAMPLERS
 from stopwhen.engines.local.runner import Logits
+from stopwhen.engines.local.top_k import COMPILED
 from stopwhen.grammar.cache import Cache
 
 _CANDIDATE = np.dtype([("id", np.int32), ("logit", np.float32), ("p", np.float32)])
@@ -142,6 +143,11 @@ class LlamaChain:
         """One of `ids`, or None if the settings overflowed and left no token that is allowed."""
         candidates = self._candidates if len(ids) <= _ROOM else _Candidates(len(ids))
         return candidates.draw((self._chain or self._assemble()).handle, ids, logits)
+
+    def draw_top_k(self, logits: Logits, top_k: int, recent: Collection[int]) -> int | None:
+        """A token from a whole row, if `top_k.c` is compiled and can find the shortlist."""
+        chain = self._chain or self._assemble()
+        return COMPILED.draw(chain.handle, logits, top_k, recent) if COMPILED else None
 
     def accept(self, token: int) -> None:
         if self._chain:

@@ -103,12 +103,17 @@ class Sampler:
         """Choose a token, if any is left. `masked` says that a grammar has ruled some out."""
         if self._plainly_greedy:
             return _likeliest(logits)
-        if shortlist := self._shortlist.of(logits):
-            token = self._chain.draw(*shortlist)
+        chain, shortlist = self._chain, self._shortlist
+        if shortlist.top_k and not isinstance(chain, NumpyChain):
+            token = chain.draw_top_k(logits, shortlist.top_k, shortlist.recent)
+            if token is not None:
+                return token
+        if listed := shortlist.of(logits):
+            token = chain.draw(*listed)
         elif _likeliest(logits) is None:
             return None
         else:
-            token = self._chain.draw(*self._candidates(logits, masked))
+            token = chain.draw(*self._candidates(logits, masked))
         return _likeliest(logits) if token is None else token
 
     def accept(self, token: int) -> None:

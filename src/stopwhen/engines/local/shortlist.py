@@ -40,6 +40,10 @@ class Shortlist:
 
     Args:
         lookback: How many of the last tokens the chain's penalties read. They change no others.
+
+    Attributes:
+        top_k: How many tokens the chain keeps, if it begins with `top_k`, and otherwise 0.
+        recent: The tokens that its penalties read.
     """
 
     def __init__(self, settings: Mapping[str, Any], lookback: int) -> None:
@@ -47,30 +51,30 @@ class Shortlist:
         first = next((name for name in on if _SWITCHES[name](settings)), None)
         if settings["mirostat"]:
             first = None
-        self._top_k: int = settings["top_k"] if first == "top_k" else 0
+        self.top_k: int = settings["top_k"] if first == "top_k" else 0
         plain_min_p = first == "min_p" and not lookback and settings["min_keep"] <= 1
         self._min_p: float = min(settings["min_p"], 1) if plain_min_p else 0
-        self._recent: deque[int] = deque(maxlen=lookback)
+        self.recent: deque[int] = deque(maxlen=lookback)
 
     def accept(self, token: int) -> None:
-        self._recent.append(token)
+        self.recent.append(token)
 
     def of(self, logits: Logits) -> tuple[NDArray[np.intp], Logits] | None:
         """The ids on the list, in order, and their logits. None if the chain needs them all."""
-        penalised = np.unique(self._recent) if self._recent else ()
-        if self._top_k:
-            ids = _highest(logits, self._top_k + len(penalised))
+        penalised = np.unique(self.recent) if self.recent else ()
+        if self.top_k:
+            ids = _highest(logits, self.top_k + len(penalised))
         elif self._min_p:
             ids = _reaching(logits, logits.max() + math.log(self._min_p) - _MARGIN)
         else:
             return None
         if ids is None:
             return None
-        if self._recent:
+        if self.recent:
             ids = np.union1d(ids, penalised)
         listed = logits[ids]
         # The order in which llama.cpp's `top_k` leaves equal logits depends on all the others.
-        return None if self._top_k and len(set(listed.tolist())) < len(ids) else (ids, listed)
+        return None if self.top_k and len(set(listed.tolist())) < len(ids) else (ids, listed)
 
 
 def _highest(logits: Logits, count: int) -> NDArray[np.intp] | None:
@@ -79,7 +83,7 @@ def _highest(logits: Logits, count: int) -> NDArray[np.intp] | None:
         return _reaching(logits, _floor(logits, count))
     # Only the few columns with a high peak are read twice.
     grid = logits.reshape(_FOLDS, -1)
-    peaks = np.maximum.reduce(grid)
+    peaks = np.fmax.reduce(grid)
     floor = _floor(peaks, count)
     if (columns := _reaching(peaks, floor)) is None:
         return _reaching(logits, _floor(logits, count))
@@ -96,7 +100,7 @@ def _floor(logits: Logits, count: int) -> np.float32:
     columns = max(_COLUMNS, 4 * count)
     if (rows := len(logits) // columns) < 4:
         return np.float32(-np.inf)
-    peaks = np.maximum.reduce(logits[: rows * columns].reshape(rows, columns))
+    peaks = np.fmax.reduce(logits[: rows * columns].reshape(rows, columns))
     peaks.partition(-count)
     floor: np.float32 = peaks[-count]
     return floor
