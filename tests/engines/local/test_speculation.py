@@ -8,11 +8,12 @@ import numpy as np
 import pytest
 
 import stopwhen as sw
+from stopwhen.engines import open_engine
 from stopwhen.engines.local import LocalEngine, Model
 from stopwhen.engines.local.batch import break_even
 from stopwhen.engines.local.drafter import Drafter
 from stopwhen.engines.local.limits import MAX_DRAFT_TOKENS
-from stopwhen.engines.local.runner import SCORED_TOKENS
+from stopwhen.engines.local.runner import SCORED_TOKENS, BatchEntry
 from stopwhen.engines.template import CHATML, ChatTemplate
 from stopwhen.grammar.vocabulary import Tokens
 from tests.engines.local.test_scheduler import END, Bytes, Toy
@@ -41,7 +42,8 @@ class Predictor(Toy):
             assert entry.position == len(held)
             held += entry.tokens
             assert len(held) <= self.context
-            ends = range(len(held) - entry.wanted + 1, len(held) + 1)
+            skipped = {entry.position + index + 1 for index in entry.skipped}
+            ends = sorted({*range(len(held) - entry.wanted + 1, len(held) + 1)} - skipped)
             results.append(np.array([self.predict(held[:end]) for end in ends], np.float32))
         return results
 
@@ -132,6 +134,33 @@ def test_a_record_takes_about_a_pass_for_each_value_that_it_copies():
     reply = llm.complete("Anna Novak, 47, lives in Madrid. =", json_schema=RECORD)
     assert json.loads(reply.text) == record
     assert len(toy.passes) <= 7
+
+
+@pytest.mark.parametrize(("params", "skips"), [({}, True), ({"logprobs": 1}, False)])
+def test_a_draft_asks_for_no_logits_where_the_grammar_leaves_no_choice(params, skips):
+    record = json.dumps({"name": "Anna Novak", "age": 47, "city": "Madrid"})
+    llm, toy, _ = over(reciter(record))
+    assert llm.complete("Anna Novak, 47, Madrid. =", json_schema=RECORD, **params).text == record
+    entries = [entry for batch in toy.passes for entry in batch]
+    before = bytes(entry.tokens[index] for entry in entries for index in entry.skipped)
+    assert (b'"city' in before) is skips
+
+
+def test_a_reply_goes_on_from_a_token_whose_logits_were_wrongly_skipped(monkeypatch):
+    monkeypatch.setattr("stopwhen.engines.local.batch._is_sampled_after", lambda _, at: at != 2)
+    llm, toy, _ = over(reciter(TEXT))
+    assert llm.complete(f"{TEXT}=").text == TEXT
+    assert any(entry.skipped for batch in toy.passes for entry in batch)
+
+
+def test_llama_cpp_gives_each_slot_the_rows_that_it_has_not_skipped(tmp_path):
+    engine = open_engine(str(write_model(tmp_path / "tiny.gguf")), None, {"parallel": 2})
+    runner, tokens = engine.scheduler._runner, list(b"a draft")
+    whole = runner.run([BatchEntry(0, 0, tokens, len(tokens))])[0].copy()
+    runner.truncate(0, 0)
+    batch = [BatchEntry(1, 0, tokens, 5, [3, 6]), BatchEntry(0, 0, tokens, 4, [4])]
+    for rows, indexes in zip(runner.run(batch), ([2, 4, 5], [3, 5, 6]), strict=True):
+        assert [np.abs(whole - row).sum(1).argmin() for row in rows] == indexes
 
 
 def test_guesses_that_keep_failing_are_given_up_until_a_longer_match_comes():

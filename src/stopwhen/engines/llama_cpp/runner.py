@@ -67,13 +67,15 @@ class _Batch:
     def fill(self, entries: Sequence[BatchEntry]) -> int:
         """Put some entries in it, and return how many rows of logits they want."""
         index = rows = 0
-        for slot, position, tokens, wanted in entries:
-            first_wanted = index + len(tokens) - wanted
+        for slot, position, tokens, wanted, skipped in entries:
+            first, first_wanted = index, index + len(tokens) - wanted
             for token in tokens:
                 self._tokens[index], self._positions[index] = token, position
                 self._slots[index], self._wanted[index] = slot, index >= first_wanted
                 index, position = index + 1, position + 1
-            rows += wanted
+            for each in skipped:
+                self._wanted[first + each] = False
+            rows += wanted - len(skipped)
         self.struct.n_tokens = index
         return rows
 
@@ -110,9 +112,9 @@ class LlamaRunner:
             raise EngineError(f"llama_decode returned {failure}: {log.last_errors()}")
 
         rows, by_slot, start = self._logits(wanted), {}, 0
-        for slot, _, _, count in ordered:
-            by_slot[slot] = rows[start : start + count]
-            start += count
+        for slot, _, _, count, skipped in ordered:
+            end = start + count - len(skipped)
+            by_slot[slot], start = rows[start:end], end
         return [by_slot[entry.slot] for entry in batch]
 
     def truncate(self, slot: int, length: int) -> int:

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from itertools import accumulate, zip_longest
 
 from stopwhen.engines.local.drafter import Guess
+from stopwhen.engines.local.job import Job
 from stopwhen.engines.local.runner import BATCH_TOKENS, SCORED_TOKENS, BatchEntry
 from stopwhen.engines.local.slots import MIN_SHARED_PREFIX, Slot
 from stopwhen.engines.local.stream import JobStream
@@ -68,10 +69,18 @@ def _add_drafts(batch: Batch, most: int) -> None:
     totals = [0.0, *accumulate(map(sum, zip_longest(*gains, fillvalue=-_TOKEN_COST)))]
     if not (width := totals.index(max(totals))):
         return
-    for stream, (slot, position, tokens, wanted) in batch.items():
+    for stream, (slot, position, tokens, wanted, _) in batch.items():
         draft = [guess.token for guess in stream.job.draft[:width]]
         draft += [_FILLER] * (width - len(draft))
-        batch[stream] = BatchEntry(slot, position, [*tokens, *draft], wanted + width)
+        skipped = [len(tokens) + at for at in range(width) if not _is_sampled_after(stream.job, at)]
+        batch[stream] = BatchEntry(slot, position, [*tokens, *draft], wanted + width, skipped)
+
+
+def _is_sampled_after(job: Job, at: int) -> bool:
+    """Whether a token of a draft needs its logits: not if it is filler, or the next is forced."""
+    if at + 1 < len(job.draft):
+        return job.draft[at + 1].odds is not None or not job.fast_forwards
+    return at < len(job.draft)
 
 
 def _gains(draft: Sequence[Guess], jobs: int) -> Iterator[float]:

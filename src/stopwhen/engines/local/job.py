@@ -34,6 +34,7 @@ class Job:
         tokens: The prompt, then every token chosen so far.
         scoring: Whether the prompt's own logprobs are still to be worked out.
         reuses_cache: Whether the prompt may start from what a slot already holds.
+        fast_forwards: Whether the tokens that a grammar forces are taken without their logits.
         draft: Guesses at the tokens that come next.
         done: Whether the last step has been made.
     """
@@ -51,6 +52,7 @@ class Job:
         self._scores: list[Logprob] = []
         self.scoring = request.echo and request.alternatives is not None
         self.reuses_cache = params.get("cache_prompt", True) and not self.scoring
+        self.fast_forwards = request.alternatives is None  # A logprob needs them.
         self.draft: list[Guess] = []
         self.has_begun = self.done = False
 
@@ -114,7 +116,7 @@ class Job:
         Args:
             least: The chance from which a guess is worth making for the next pass.
         """
-        _, position, fed, _ = entry
+        _, position, fed, _, skipped = entry
         tokens, end = self.tokens, position + len(fed)
         known = length = len(tokens)
         if self.scoring:
@@ -122,7 +124,12 @@ class Job:
         while length <= end and (
             length == known or tokens[known:] == fed[known - position : length - position]
         ):
-            yield from self._sample(rows[length - end - 1, : self._size])
+            row = length - end - 1  # Counted from the last.
+            if skipped:
+                if (index := len(fed) + row) in skipped:
+                    break
+                row += sum(each > index for each in skipped)
+            yield from self._sample(rows[row, : self._size])
             if self.done:
                 break
             length = len(tokens)
@@ -189,8 +196,7 @@ class Job:
     def _forced(self) -> list[Step]:
         """Tokens that the grammar leaves no choice about. They all go into the next pass."""
         steps: list[Step] = []
-        # A logprob takes a pass of its own, so where they are wanted nothing is skipped.
-        if self._constraint and not self.done and self._request.alternatives is None:
+        if self._constraint and not self.done and self.fast_forwards:
             for token in self._constraint.forced():
                 steps += self._take(token, None)
                 if self.done:

@@ -43,12 +43,14 @@ class BatchEntry(NamedTuple):
     Attributes:
         position: How many tokens the slot holds, after which `tokens` are appended.
         wanted: How many of the last tokens need logits.
+        skipped: The indexes of those among them that do not after all. Only a draft has any.
     """
 
     slot: int
     position: int
     tokens: list[int]
     wanted: int
+    skipped: Sequence[int] = ()
 
 
 class Runner(Protocol):
@@ -61,7 +63,7 @@ class Runner(Protocol):
     context: int
 
     def run(self, batch: Sequence[BatchEntry]) -> list[Logits]:
-        """Make one forward pass. Each result has `wanted` rows, valid until the next."""
+        """Make one forward pass. Each result has the rows asked for, valid until the next."""
 
     def truncate(self, slot: int, length: int) -> int:
         """Keep at most the first `length` tokens of a slot, and return how many are left."""
