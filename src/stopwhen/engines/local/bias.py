@@ -15,6 +15,9 @@ from stopwhen.engines.local.runner import Logits, Tokenizer
 from stopwhen.errors import RequestError
 from stopwhen.threads import checkpoint
 
+#: So many logits are quicker to set one by one than through an array of their ids.
+_FEW = 8
+
 
 class Bias:
     """A logits processor for `logit_bias`, banned tokens and `repetition_penalty`.
@@ -33,7 +36,8 @@ class Bias:
     ) -> None:
         never = (token for token, amount in amounts.items() if amount == -math.inf)
         self.banned = {*banned, *tokenizer.suppressed_ids, *never}
-        self._banned_ids = np.fromiter(self.banned, np.intp)
+        ids = np.fromiter(self.banned, np.intp)
+        self._banned_ids = [ids] if len(ids) > _FEW else list(self.banned)
         self._ids = np.fromiter(amounts, np.intp)
         self._amounts = np.fromiter(amounts.values(), np.float32)
         self._penalty = penalty
@@ -50,8 +54,8 @@ class Bias:
             logits[ids] = np.nan_to_num(penalised)
         if len(self._ids):
             logits[self._ids] += self._amounts
-        if self.banned:
-            logits[self._banned_ids] = -math.inf
+        for ids in self._banned_ids:
+            logits[ids] = -math.inf
 
     def accept(self, token: int) -> None:
         if self._penalty != 1:

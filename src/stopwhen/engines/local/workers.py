@@ -7,7 +7,7 @@ import threading
 import time
 from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor, wait
-from typing import NamedTuple
+from typing import TypeAlias
 
 from stopwhen.engines.local.stream import JobStream
 from stopwhen.engines.protocol import Step
@@ -18,13 +18,8 @@ logger = logging.getLogger("stopwhen")
 #: Processor seconds for one token, past which a job's samplers are worth a thread.
 _SLOW_SECONDS = 0.002
 
-
-class Outcome(NamedTuple):
-    """The steps that a job made, and the error that then ended it."""
-
-    stream: JobStream
-    steps: list[Step]
-    error: StopwhenError | None = None
+#: A job's stream, the steps that it made, and any error that then ended it.
+Outcome: TypeAlias = tuple[JobStream, list[Step], StopwhenError | None]
 
 
 class Workers:
@@ -63,8 +58,8 @@ class Workers:
         for future in [future for future in self._late if future.done()]:
             self._late.remove(future)
             outcomes.append(future.result())
-        for outcome in outcomes:
-            outcome.stream.busy = False
+        for stream, _, _ in outcomes:
+            stream.busy = False
         return outcomes
 
     def close(self) -> None:
@@ -73,17 +68,20 @@ class Workers:
 
 def _run(stream: JobStream, work: Iterator[Step]) -> Outcome:
     steps: list[Step] = []
-    began = time.thread_time()
+    # The processor's clock takes a system call, so it only confirms what the wall clock suggests.
+    clock = time.thread_time if stream.seems_slow else time.perf_counter
+    began = clock()
     try:
         for step in work:
             steps.append(step)
             if stream.cancelled:
                 break
     except StopwhenError as error:
-        return Outcome(stream, steps, error)
+        return stream, steps, error
     except Exception as error:
         logger.exception("a request failed in the step loop")
-        return Outcome(stream, steps, StopwhenError(f"sampling failed: {error}"))
-    took = (time.thread_time() - began) / (len(steps) or 1)
-    stream.has_thread = stream.job.may_be_slow or took > _SLOW_SECONDS
-    return Outcome(stream, steps)
+        return stream, steps, StopwhenError(f"sampling failed: {error}")
+    is_slow = clock() - began > _SLOW_SECONDS * (len(steps) or 1)
+    stream.has_thread = (is_slow and stream.seems_slow) or stream.job.may_be_slow
+    stream.seems_slow = is_slow
+    return stream, steps, None
