@@ -27,20 +27,19 @@ class Disarmer:
     """
 
     def __init__(self, markers: Sequence[str]) -> None:
-        self._markers = markers
+        tags = {tag for marker in markers for tag in _TAG.findall(marker)}
+        self._pattern = re.compile("|".join([_LOOK, *map(re.escape, sorted(tags))]))
         self._text = ""
         self._stretches: list[tuple[int, int]] = []
         self._brackets: list[list[int]] = []  # For each stretch, the offsets to replace.
 
     def disarm(self, text: str, stretches: list[tuple[int, int]]) -> str:
         """The reply so far, made safe in some stretches, which are in order."""
-        tags = {tag for marker in self._markers for tag in _TAG.findall(marker)}
-        pattern = re.compile("|".join([_LOOK, *map(re.escape, sorted(tags))]))
         del self._brackets[self._unchanged(text, stretches) :]
         self._text, self._stretches = text, stretches.copy()
         for start, end in stretches[len(self._brackets) :]:
             # One may begin in the model's text, and end in the stretch.
-            near = pattern.finditer(text, max(0, start - _LONGEST), end + _LONGEST)
+            near = self._pattern.finditer(text, max(0, start - _LONGEST), end + _LONGEST)
             self._brackets.append([t.start() for t in near if t.start() < end and start < t.end()])
         parts, done = list[str](), 0
         for offset in sorted({*chain.from_iterable(self._brackets)}):

@@ -57,7 +57,7 @@ class Driver:
         self._open_request = contextlib.AsyncExitStack()
         self._constraint = Constrain(None)
         self._avoid: list[str] = []
-        self._disarmer = Disarmer(plan.markers)
+        self._disarmer: Disarmer | None = None
         self._prompt_info: PromptInfo | None = None
         self._echoed: int | None = None if plan.echo else 0
         self._extras: list[Extras] = []  # Those that wait for a chunk.
@@ -111,8 +111,7 @@ class Driver:
         """Make one request to the engine, and read it until a command ends it."""
         machine, request, resampler = self.machine, self._request(), None
         if machine.editor.inserted and not self._engine.embedded:
-            prefix = await in_thread(self._disarmer.disarm, request.prefix, machine.editor.inserted)
-            request = replace(request, prefix=prefix)
+            request = replace(request, prefix=await in_thread(self._disarmed, request.prefix))
         if request.ruled_out and not self._engine.embedded:
             resampler = Resampler(self._engine, request, scores=self._gives_alternatives)
             request = await resampler.request()
@@ -148,6 +147,10 @@ class Driver:
             if resampler and resampler.is_over:
                 return
         raise EngineError(f"{self._engine.name} ended the reply without saying why", status=502)
+
+    def _disarmed(self, prefix: str) -> str:
+        self._disarmer = self._disarmer or Disarmer(self._plan.markers)
+        return self._disarmer.disarm(prefix, self.machine.editor.inserted)
 
     def _only_ends_the_reply(self, error: RequestError) -> bool:
         """Whether a reply that cannot be continued has been cut short, rather than failed."""
