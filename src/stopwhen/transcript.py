@@ -108,7 +108,7 @@ class Transcript:
     def __init__(self, *, keeps_boundaries: bool = False) -> None:
         self.length = 0
         self._keeps_boundaries = keeps_boundaries
-        self._text = io.StringIO(newline="")
+        self._text = io.StringIO()
         self._entries: list[_Entry] = []
         self._taken = 0
         self._runs: list[_Run] = []  # `spans` keeps them, so that it goes over no entry twice.

@@ -38,7 +38,7 @@ class ChunkQueue:
         self.chunks: list[Chunk] = []
         self.unaccepted = set(range(prompts))
         self._n = n
-        self._first_text = io.StringIO(newline="")
+        self._first_text = io.StringIO()
         self._loop = asyncio.get_running_loop()
         self._readers: list[asyncio.Future[None]] = []  # An `Event` costs several times as much.
         self._bypass: Bypass | None = None

@@ -81,7 +81,7 @@ class Buffer:
         self.part = part
         self.budget = budget
         # Appending to a str would copy all of it for each token.
-        self.io = io.StringIO(newline="")
+        self.io = io.StringIO()
         self.total = self.forced = self.protected = self.io.write(start)
         self.previous = self.length = 0
         self.latest = ""
@@ -134,7 +134,7 @@ class Buffer:
     def detached(self, tokens: tuple[int, int, int]) -> Buffer:
         """From a shallow copy, a buffer without what the original has been given since."""
         own, (ends, ids, logprobs) = copy(self), tokens
-        own.io = io.StringIO(newline="")
+        own.io = io.StringIO()
         own.io.write(self.io.getvalue()[: self.total])
         own.token_ends, own.token_ids = self.token_ends[:ends], self.token_ids[:ids]
         own.logprobs = self.logprobs[:logprobs]
