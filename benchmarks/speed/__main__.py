@@ -33,7 +33,7 @@ RULES = {
     "stop_when": {"type": "loop"},
 }
 
-PLAIN = ["", "--kv-unified", "--backend-sampling"]
+PLAIN = ["", "--kv-unified", "--backend-sampling", "--kv-unified --backend-sampling"]
 #: With the quick model, a second thread may cost more than it adds.
 THREADS = ["--threads 1", "--threads 2"]
 QUICK = [f"{threads} {more}".strip() for threads in THREADS for more in PLAIN]

@@ -139,7 +139,8 @@ def test_the_usual_settings_need_only_the_call_to_c(compiled, monkeypatch, chang
 
 
 def test_a_library_that_is_missing_or_for_another_machine_is_done_without(tmp_path):
-    assert top_k.load(library := tmp_path / "libtop_k.so") is None
+    library = tmp_path / "libtop_k.so"
+    assert top_k.load(library) is None
     library.write_bytes(b"not a library")
     assert top_k.load(library) is None
 

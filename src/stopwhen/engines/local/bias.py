@@ -36,8 +36,8 @@ class Bias:
     ) -> None:
         never = (token for token, amount in amounts.items() if amount == -math.inf)
         self.banned = {*banned, *tokenizer.suppressed_ids, *never}
-        ids = np.fromiter(self.banned, np.intp)
-        self._banned_ids = [ids] if len(ids) > _FEW else list(self.banned)
+        banned_ids = np.fromiter(self.banned, np.intp)
+        self._banned_ids = [banned_ids] if len(banned_ids) > _FEW else banned_ids.tolist()
         self._ids = np.fromiter(amounts, np.intp)
         self._amounts = np.fromiter(amounts.values(), np.float32)
         self._penalty = penalty
@@ -54,8 +54,8 @@ class Bias:
             logits[ids] = np.nan_to_num(penalised)
         if len(self._ids):
             logits[self._ids] += self._amounts
-        for ids in self._banned_ids:
-            logits[ids] = -math.inf
+        for banned in self._banned_ids:
+            logits[banned] = -math.inf
 
     def accept(self, token: int) -> None:
         if self._penalty != 1:

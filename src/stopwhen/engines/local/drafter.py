@@ -77,7 +77,7 @@ class Drafter:
     def __init__(self, tokens: Tokens, prompt: Sequence[int], *, constrained: bool) -> None:
         self._tokens = tokens
         self._text = bytearray()
-        self._read = 0
+        self._read = self._next_search = 0
         self._copied = 0  # Where the last value was found. The next tends to come after it.
         # A reply that quotes its prompt tends to go on for longer than one that repeats itself.
         self._quote, self._repeat = Odds(1.5), Odds(-0.5)
@@ -90,9 +90,13 @@ class Drafter:
         self, history: Sequence[int], constraint: Constraint | None, size: int, least: float
     ) -> list[Guess]:
         """Up to `size` tokens to follow `history`, while the chance of all stays over `least`."""
+        if len(history) < self._next_search:
+            return []
         self._catch_up(history)
         if not constraint:
             if self._text.rfind(self._text[-_MATCHES[0] :], 0, -1) < 0:  # As for most free text.
+                # The more jobs share a pass, the less is lost by finding a copy a little late.
+                self._next_search = len(history) + int(1 / (1 - least))
                 return []
             return _likely(self._copies(size, least), size, least)
         try:

@@ -58,14 +58,14 @@ class Slots:
         prefix = prompt[:-1] if reuse else []
         shared = {slot: common_prefix_length(slot.tokens, prefix) for slot in self._slots}
         usable = {slot: self._usable(slot, length) for slot, length in shared.items()}
-        busy = [slot.number for slot in self._slots if slot.busy]
+        gaps = self._gaps()
 
         def rank(slot: Slot) -> tuple[int, int, int]:
             # A few shared tokens do not justify overwriting many. And llama.cpp needs an extra
             # pass for each gap between the slots in use.
             enough = min(MIN_SHARED_PREFIX, len(slot.tokens) / 2, len(prefix) / 2)
-            gap = min((abs(slot.number - number) for number in busy), default=0)
-            return usable[slot] if usable[slot] >= enough else 0, -gap, -slot.last_used
+            saved = usable[slot] if usable[slot] >= enough else 0
+            return saved, -gaps[slot.number], -slot.last_used
 
         slot = max((slot for slot in self._slots if not slot.busy), key=rank)
         source = max(self._slots, key=usable.__getitem__)
@@ -103,6 +103,14 @@ class Slots:
     def release(self, slot: Slot) -> None:
         slot.busy = False
         slot.last_used = next(self._clock)
+
+    def _gaps(self) -> list[int]:
+        """How far each slot is from the nearest that is busy."""
+        gaps = [0 if slot.busy else len(self._slots) for slot in self._slots]
+        for _ in range(2):  # From the left, and then from the right.
+            gaps = list(itertools.accumulate(gaps, lambda last, own: own and min(last + 1, own)))
+            gaps.reverse()
+        return gaps
 
     def _usable(self, slot: Slot, length: int) -> int:
         """How many tokens a slot can keep, if it has to drop all past `length`."""

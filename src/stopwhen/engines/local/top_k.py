@@ -31,7 +31,7 @@ class CompiledTopK:
             chain: A pointer to the `llama_sampler`.
             recent: The tokens that its penalties read.
         """
-        row, size = ctypes.byref(ctypes.c_float.from_buffer(logits)), len(logits)
+        row, size = ctypes.byref(ctypes.c_float.from_buffer(logits.data)), len(logits)
         if recent:
             ids = array("i", set(recent))
             token: int = self._draw(_APPLY, chain, row, size, top_k, ids.tobytes(), len(ids))
