@@ -11,11 +11,12 @@ from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol, RequestResp
 
 from stopwhen.errors import RequestError, StopwhenError, busy
 from stopwhen.server import limits
+from stopwhen.server.outbox import Outbox
 from stopwhen.server.wire.base import error_response
 
 #: The key in a scope of a function that adds bytes to a streamed body, without waiting or going
 #: through the middleware, and says whether it could.
-WRITE_NOW = "stopwhen.write_now"
+WRITE_SOON = "stopwhen.write_soon"
 
 
 class Phase(Enum):
@@ -33,6 +34,7 @@ class Connections:
     """The open connections. When there are too many, one that is waiting for its client goes."""
 
     def __init__(self, capacity: int) -> None:
+        self.outbox = Outbox()
         self._capacity = capacity
         self._open: set[Connection] = set()
         # In the order in which they began to wait.
@@ -134,7 +136,7 @@ class Connection(HttpToolsProtocol):
             self._stop_parsing(RequestError(fault, status=429))
         super().on_headers_complete()
         self._unanswered.append(self.cycle)
-        self.scope[WRITE_NOW] = self._write_now  # type: ignore[literal-required]
+        self.scope[WRITE_SOON] = self._write_soon  # type: ignore[literal-required]
         self._in_body, self._unparsed = True, 0
 
     def on_body(self, body: bytes) -> None:
@@ -183,12 +185,12 @@ class Connection(HttpToolsProtocol):
         self._leave()
         self.transport.abort()
 
-    def _write_now(self, data: bytes) -> bool:
-        if self._phase is not Phase.RESPONSE or self._is_closed or self.transport.is_closing():
+    def _write_soon(self, data: bytes) -> bool:
+        if self._phase is not Phase.RESPONSE or self._is_closed:
             return False
-        is_chunked = self._unanswered[0].chunked_encoding
-        self.transport.write(b"%x\r\n%b\r\n" % (len(data), data) if is_chunked else data)
-        return True
+        if self._unanswered[0].chunked_encoding:
+            data = b"%x\r\n%b\r\n" % (len(data), data)
+        return self.peers.outbox.add(self.transport, data)
 
     def _stop_parsing(self, error: StopwhenError) -> None:
         self.dismiss(error)

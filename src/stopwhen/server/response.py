@@ -19,7 +19,7 @@ from stopwhen.generation.holding import Holding
 from stopwhen.generation.replies import Chunk
 from stopwhen.server import limits
 from stopwhen.server.admission import Admission
-from stopwhen.server.connections import WRITE_NOW
+from stopwhen.server.connections import WRITE_SOON
 from stopwhen.server.request import plan_request
 from stopwhen.server.rule_header import with_header_rule
 from stopwhen.server.service import Service
@@ -55,7 +55,7 @@ class GeneratingResponse(Response):
         self._last_write = time.monotonic()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        self._send, self._write_now = send, scope.get(WRITE_NOW)
+        self._send, self._write_soon = send, scope.get(WRITE_SOON)
         service = self._service
         with (
             service.metrics.recording(scope["path"]) as self._record,
@@ -157,7 +157,7 @@ class GeneratingResponse(Response):
         wire, framer = self._wire, Framer(self._wire)
         may_be_large = wire.has_logprobs or wire.request.plans[0].echo
         held = Holding() if wire.keeps_all else None
-        bypass = self._write_now and functools.partial(self._pass_on, framer, self._write_now)
+        bypass = self._write_soon and functools.partial(self._pass_on, framer, self._write_soon)
         await self._write(b"")
         chunks = await generation.read(streamed=True)
         wire.first_usage = generation.usage()
@@ -181,9 +181,9 @@ class GeneratingResponse(Response):
             data = frame(wire.last_events(usage))
         await self._finish(data + wire.terminator)
 
-    def _pass_on(self, framer: Framer, write_now: Callable[[bytes], bool], chunk: Chunk) -> bool:
+    def _pass_on(self, framer: Framer, write_soon: Callable[[bytes], bool], chunk: Chunk) -> bool:
         """Send a chunk of plain text from its choice's own task, which spares waking this one."""
-        if (data := framer.plain(chunk)) and len(data) <= _WRITE_BYTES and write_now(data):
+        if (data := framer.plain(chunk)) and len(data) <= _WRITE_BYTES and write_soon(data):
             self._last_write = time.monotonic()
             return True
         return False

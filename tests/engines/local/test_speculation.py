@@ -174,6 +174,13 @@ def test_guesses_that_keep_failing_are_given_up_until_a_longer_match_comes():
     assert drafter.draft(history + list(TEXT[20:100].encode()), None, 32, floor)
 
 
+def test_a_large_batch_that_searches_seldom_still_finds_its_copies():
+    edited = f"Here it is, with no word changed: {TEXT * 2}"
+    llm, toy, _ = over(reciter(edited), slots=8)
+    assert [choice.text for choice in llm.complete(f"{TEXT * 2}=", n=8).choices] == [edited] * 8
+    assert len(toy.passes) < len(edited) / 2
+
+
 def test_one_copy_among_many_other_replies_does_not_lengthen_their_passes():
     noise = "".join(random.Random(0).choices("abcdefghijklmnop", k=4000))
     copy, other = reciter(TEXT), reciter(noise)
