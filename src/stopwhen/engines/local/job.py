@@ -91,6 +91,10 @@ class Job:
         if request.ruled_out:
             self._detour = TokenDetour(request.ruled_out, model.compiler.tokens, self._owed)
         self._sampler = Sampler(settings, self._size, self.tokens, model.context, model.dry)
+        # Bans are the only change to the logits that can safely be made twice.
+        changes_logits = amounts or penalty != 1 or self._steering or self._detour
+        is_scored = request.alternatives is not None
+        self._is_plain = self._max_tokens > 0 and not (changes_logits or is_scored or self._has_dry)
         self._drafter = None
         if model.speculates:
             constrained = request.grammar is not None
@@ -139,6 +143,22 @@ class Job:
             if self.draft:
                 self._drafter.learn(self.draft, tokens[known:])
             self._guess(least)
+
+    def advance_plainly(self, rows: Logits, least: float) -> list[Step] | None:
+        """The fast path for one row, which is never slow. With None, `advance` has to follow."""
+        is_held = self._constraint or self._generated < self._min_tokens
+        if is_held or self.draft or not self._is_plain:
+            return None
+        logits = rows[0, : self._size]
+        self._bias.apply(logits)
+        if (token := self._sampler.pick_quickly(logits)) is None:
+            return None
+        steps = self._take(token, None)
+        if self.done:
+            self._sampler.close()
+        else:
+            self._guess(least)
+        return steps
 
     def _guess(self, least: float) -> None:
         if self._drafter and not (self.done or self._owed):

@@ -101,20 +101,24 @@ class Sampler:
 
     def pick(self, logits: Logits, *, masked: bool) -> int | None:
         """Choose a token, if any is left. `masked` says that a grammar has ruled some out."""
+        if (token := self.pick_quickly(logits)) is not None or self._plainly_greedy:
+            return token
+        if shortlist := self._shortlist.of(logits):
+            token = self._chain.draw(*shortlist)
+        elif _likeliest(logits) is None:
+            return None
+        else:
+            token = self._chain.draw(*self._candidates(logits, masked))
+        return _likeliest(logits) if token is None else token
+
+    def pick_quickly(self, logits: Logits) -> int | None:
+        """Choose a token if one pass over the logits is enough. Otherwise change nothing."""
         if self._plainly_greedy:
             return _likeliest(logits)
         chain, shortlist = self._chain, self._shortlist
         if shortlist.top_k and not isinstance(chain, NumpyChain):
-            token = chain.draw_top_k(logits, shortlist.top_k, shortlist.recent)
-            if token is not None:
-                return token
-        if listed := shortlist.of(logits):
-            token = chain.draw(*listed)
-        elif _likeliest(logits) is None:
-            return None
-        else:
-            token = chain.draw(*self._candidates(logits, masked))
-        return _likeliest(logits) if token is None else token
+            return chain.draw_top_k(logits, shortlist.top_k, shortlist.recent)
+        return None
 
     def accept(self, token: int) -> None:
         if self._reads_tokens:

@@ -128,13 +128,21 @@ class Scheduler:
         results = self._runner.run(list(batch.values()))
         took, least, self._fault = time.monotonic() - began, break_even(len(batch)), None
         for (stream, entry), rows in zip(batch.items(), results, strict=True):
-            slot = self._running[stream]
+            slot, job = self._running[stream], stream.job
             self._slots.extend(slot, entry.tokens)
-            slot.drafted = max(0, len(slot.tokens) - len(stream.job.tokens))
-            if entry.wanted and not stream.cancelled:
-                rows = rows.copy() if stream.has_thread else rows  # The next pass overwrites them.
-                self._workers.start(stream, stream.job.advance(entry, rows, least))
-        self._collect(None)
+            if stream.cancelled or not entry.wanted:
+                continue
+            if entry.wanted == 1 and (steps := job.advance_plainly(rows, least)):
+                self.sampled += 1
+                self._outputs.append((stream, steps))
+                if job.done:
+                    self._reserve(stream)
+                continue
+            slot.drafted = max(0, len(slot.tokens) - len(job.tokens))
+            rows = rows.copy() if stream.has_thread else rows  # The next pass overwrites them.
+            self._workers.start(stream, job.advance(entry, rows, least))
+        if self._workers.has_work:
+            self._collect(None)
         if self._workers.has_work:
             self._collect(max(took, _LEAST_PATIENCE))
         return True

@@ -105,27 +105,26 @@ static float find_highest(List *ids, const float *logits, int size, int wanted) 
     return floor;
 }
 
-/* The order in which llama.cpp's top_k leaves equal logits depends on all the others. */
-static bool has_tie(const List *ids, const float *logits) {
+/* Sort by counting, which has no branch to mispredict, and say whether no two logits are equal.
+ * The order in which llama.cpp's top_k leaves equal ones depends on all the others. */
+static bool sort(Candidate *sorted, const List *ids, const float *logits) {
+    const int count = ids->count;
     float listed[ROOM];
-    int equal = 0;
-    for (int each = 0; each < ids->count; each++) {
-        listed[each] = logits[ids->at[each]];
-        for (int earlier = 0; earlier < each; earlier++) equal += listed[earlier] == listed[each];
+    for (int each = 0; each < count; each++) listed[each] = logits[ids->at[each]];
+    int ordered_pairs = 0;
+    for (int each = 0; each < count; each++) {
+        int place = 0;
+        for (int other = 0; other < count; other++) place += listed[other] > listed[each];
+        sorted[place] = (Candidate){ids->at[each], listed[each], 0};
+        ordered_pairs += place;
     }
-    return equal;
+    return ordered_pairs == count * (count - 1) / 2;
 }
 
 /* The chain's choice, or the likeliest token if its settings overflow and leave none. */
-static int32_t choose(Apply *apply, void *chain, const List *ids, const float *logits) {
-    Candidate candidates[ROOM];
-    int likeliest = ids->at[0];
-    for (int each = 0; each < ids->count; each++) {
-        const int id = ids->at[each];
-        candidates[each] = (Candidate){id, logits[id], 0};
-        if (logits[id] > logits[likeliest]) likeliest = id;
-    }
-    Candidates left = {candidates, ids->count, -1, false};
+static int32_t choose(Apply *apply, void *chain, Candidate *sorted, int count) {
+    const int32_t likeliest = sorted[0].id;
+    Candidates left = {sorted, count, -1, true};
     apply(chain, &left);
     if (left.selected < 0 || left.selected >= (int64_t)left.size) return likeliest;
     return left.data[left.selected].logit > -INFINITY ? left.data[left.selected].id : likeliest;
@@ -135,6 +134,9 @@ static int32_t choose(Apply *apply, void *chain, const List *ids, const float *l
  *
  * `penalised` has, once each, the ids whose logits the chain may change ahead of its top_k.
  */
+#if defined(__x86_64__) && defined(__GLIBC__) && !defined(__clang__)
+__attribute__((flatten, target_clones("avx2", "default")))
+#endif
 int32_t stopwhen_draw(Apply *apply, void *chain, const float *logits, int size, int top_k,
                       const int32_t *penalised, int penalised_count) {
     if (top_k > COLUMNS - penalised_count) return NO_SHORTLIST;
@@ -145,5 +147,6 @@ int32_t stopwhen_draw(Apply *apply, void *chain, const float *logits, int size, 
         const int id = penalised[each];
         if (0 <= id && id < size && logits[id] < floor) ids.at[ids.count++] = id;
     }
-    return has_tie(&ids, logits) ? NO_SHORTLIST : choose(apply, chain, &ids, logits);
+    Candidate sorted[ROOM];
+    return sort(sorted, &ids, logits) ? choose(apply, chain, sorted, ids.count) : NO_SHORTLIST;
 }
