@@ -27,7 +27,7 @@ class CompileTopK(BuildHookInterface):
             self.app.display_warning(f"top_k.c is not compiled, so sampling is slower: {error}")
             return
         if version != "editable":
-            # It is loaded with ctypes, so it suits every Python. No portability has been audited.
+            # It is loaded with ctypes, so it suits every Python, but only this machine's libc.
             platform = next(tag for tag in platform_tags() if not tag.startswith(("many", "musl")))
             build_data["force_include"][str(library)] = f"{FOLDER}/{LIBRARY}"
             build_data.update(pure_python=False, tag=f"py3-none-{platform}")

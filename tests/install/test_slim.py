@@ -66,6 +66,6 @@ def test_it_differs_from_the_main_wheel_by_llama_cpp_and_what_is_compiled(wheel,
     subprocess.run([*build, SOURCES["folder"]], check=True)
     (slim_wheel,) = tmp_path.glob("*-py3-none-any.whl")
     (files, main), (slim_files, slim) = contents(wheel), contents(slim_wheel)
-    assert slim_files | {"stopwhen/engines/local/libtop_k.so"} == files
+    assert slim_files < files and files - slim_files == {"stopwhen/engines/local/libtop_k.so"}
     assert set(main.requires) ^ set(slim.requires) == {f"llama-cpp-python=={VERSION}"}
     assert set(slim.entry_points) == set(main.entry_points)

@@ -11,12 +11,12 @@ from tests.engines.local.test_speculation import TEXT, over, reciter
 from tests.serving import serving
 
 
-def transport(closing=False):
-    return Mock(is_closing=lambda: closing)
+def transport(closing=False, unsent=0):
+    return Mock(is_closing=lambda: closing, get_write_buffer_size=lambda: unsent)
 
 
-def test_each_open_connection_gets_one_write_ahead_of_a_task_that_is_woken_later():
-    closed, one, other = transport(closing=True), transport(), transport()
+def test_each_open_or_draining_connection_gets_one_write_ahead_of_a_task_that_is_woken_later():
+    closed, one, other = transport(closing=True), transport(), transport(closing=True, unsent=1)
 
     async def turn():
         outbox, woken = Outbox(), asyncio.Event()
@@ -52,7 +52,9 @@ def test_a_writer_that_never_pauses_is_turned_away_and_loses_nothing():
     assert target.write.mock_calls == [call(b"x" * 100 * taken), call(b"again")]
 
 
-def test_the_bursts_of_a_speculating_model_arrive_whole_and_before_the_finish():
+def test_the_bursts_of_a_speculating_model_arrive_whole_and_before_the_finish(monkeypatch):
+    add, added = Outbox.add, []
+    monkeypatch.setattr(Outbox, "add", lambda *given: added.append(given) or add(*given))
     llm, _, _ = over(reciter(TEXT * 4))
     with serving(llm._inner._engine) as url:
         request = {"prompt": f"{TEXT * 4}=", "stream": True, "max_tokens": 2_000}
@@ -60,3 +62,4 @@ def test_the_bursts_of_a_speculating_model_arrive_whole_and_before_the_finish():
     choices = [json.loads(each[6:])["choices"][0] for each in lines if "{" in each]
     assert "".join(choice["text"] for choice in choices) == TEXT * 4
     assert choices[-1]["finish_reason"] == "stop"
+    assert added

@@ -186,7 +186,7 @@ class Connection(HttpToolsProtocol):
         self.transport.abort()
 
     def _write_soon(self, data: bytes) -> bool:
-        if self._phase is not Phase.RESPONSE or self._is_closed:
+        if self._phase is not Phase.RESPONSE or self._is_closed or self.transport.is_closing():
             return False
         if self._unanswered[0].chunked_encoding:
             data = b"%x\r\n%b\r\n" % (len(data), data)

@@ -32,5 +32,6 @@ class Outbox:
     def _flush(self) -> None:
         waiting, self._waiting = self._waiting, {}
         for transport, data in waiting.items():
-            if not transport.is_closing():
+            # One that is closing still takes later writes while it drains, so it must get these.
+            if not transport.is_closing() or transport.get_write_buffer_size():
                 transport.write(data)

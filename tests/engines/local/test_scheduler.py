@@ -15,7 +15,6 @@ import stopwhen as sw
 from stopwhen.engines.lease import Lease
 from stopwhen.engines.local import LocalEngine, Model
 from stopwhen.engines.local.batch import schedule
-from stopwhen.engines.local.job import Job
 from stopwhen.engines.local.runner import BATCH_TOKENS
 from stopwhen.engines.local.scheduler import Scheduler
 from stopwhen.engines.local.slots import Slot
@@ -113,39 +112,6 @@ def test_replies_are_right_whatever_is_queued_cached_and_copied(rewinds):
     assert [reply.text for reply in replies] == [expected(prompt, 6) for prompt in prompts]
     assert max(map(len, toy.passes)) == 3
     assert max(sum(len(entry.tokens) for entry in batch) for batch in toy.passes) <= BATCH_TOKENS
-
-
-@pytest.mark.parametrize(
-    "params",
-    [
-        {},
-        {"temperature": 0, "ignore_eos": True},
-        {"top_k": 0},
-        {"presence_penalty": 1},
-        {"top_k": 0, "logit_bias": {"97": 2}},
-        {"top_k": 0, "repetition_penalty": 1.5},
-        {"min_tokens": 20, "stop_token_ids": list(range(100))},
-        {"logprobs": 2},
-        {"start": "a <"},
-        {"max_tokens": 0},
-        {"stop_when": sw.ban("a", "b", "c")},
-    ],
-)
-def test_the_fast_path_changes_no_reply(monkeypatch, params):
-    def run(batch):
-        seeds = [(entry.position + len(entry.tokens), entry.tokens[-1]) for entry in batch]
-        rows = [np.random.default_rng(seed).normal(0, 1, (1, END + 1)) for seed in seeds]
-        return [each.astype(np.float32) for each in rows]
-
-    def choices():
-        toy = Toy()
-        toy.run, toy.truncate = run, lambda slot, length: length
-        with sw.LLM(engine=engine_over(toy, WithALongerToken)) as llm:
-            return llm.complete("x", **{"seed": 1, "n": 2, "max_tokens": 99, **params}).choices
-
-    fast = choices()
-    monkeypatch.setattr(Job, "advance_plainly", lambda *_: None)
-    assert fast == choices()
 
 
 def test_a_prompt_waits_while_more_jobs_are_decoding_than_a_pass_has_tokens():

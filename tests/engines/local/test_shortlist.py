@@ -1,15 +1,15 @@
 """The shortlist, in numpy and in C, against llama.cpp's chain over the whole vocabulary."""
 
 import random
-import subprocess
-from pathlib import Path
 
 import numpy as np
 import pytest
 
+import stopwhen as sw
 from stopwhen.engines.local import llama_chain, top_k
 from stopwhen.engines.local.sampler import DEFAULTS, Sampler
 from stopwhen.engines.local.shortlist import Shortlist
+from tests.quick_model import quick_model
 
 #: The larger is folded.
 SIZES = 20_000, 80_000
@@ -28,16 +28,6 @@ CHOICES = {
     "presence_penalty": [0, 0, -2, 2],
     "frequency_penalty": [0, 0, 1],
 }
-
-
-@pytest.fixture(scope="module")
-def compiled(tmp_path_factory):
-    """Built from the source as it is now, whatever the install has made of it."""
-    library = tmp_path_factory.mktemp("top_k") / "libtop_k.so"
-    flags = ["-O3", "-std=c99", "-Wall", "-Wextra", "-Werror", "-shared", "-fPIC"]
-    source = Path(top_k.__file__).with_suffix(".c")
-    subprocess.run(["cc", *flags, "-o", library, source], check=True)
-    return top_k.CompiledTopK(library)
 
 
 @pytest.fixture
@@ -82,6 +72,8 @@ def test_any_chain_draws_the_tokens_that_it_would_from_the_whole_vocabulary(seed
     settings = {**DEFAULTS, "seed": seed, **{name: rng.choice(CHOICES[name]) for name in changed}}
     if rng.random() < 0.3:
         settings["samplers"] = rng.sample(DEFAULTS["samplers"], rng.randint(1, 9))
+    if rng.random() < 0.2:
+        settings |= {"samplers": [*settings["samplers"], "adaptive_p"], "adaptive_target": 0.3}
     in_c, in_numpy, whole = every_way(lambda: drawn(settings, seed))
     assert in_c == in_numpy == whole
 
@@ -117,6 +109,26 @@ def test_neither_the_size_nor_the_place_of_the_likely_tokens_matters(every_way, 
 
     in_c, in_numpy, whole = every_way(tokens)
     assert in_c == in_numpy == whole
+
+
+def test_a_tie_that_a_penalty_makes_goes_to_the_same_token(every_way):
+    row = next(rows(0)) - 20
+    row[9], row[3] = 10, 9
+    settings = {**DEFAULTS, "top_k": 1, "presence_penalty": 1}
+    picks = every_way(lambda: Sampler(settings, len(row), [9], 64).pick(row, masked=False))
+    assert picks == (3, 3, 3)
+
+
+def test_dry_changes_the_same_tokens(every_way):
+    with sw.LLM(quick_model(), parallel=1) as llm:
+
+        def text(multiplier=2):
+            likely = dict.fromkeys(map(str, range(500, 504)), 6)
+            params = {"seed": 1, "max_tokens": 60, "logit_bias": likely, "cache_prompt": False}
+            return llm.complete("Go on:", dry_multiplier=multiplier, **params).text
+
+        in_c, in_numpy, whole = every_way(text)
+        assert in_c == in_numpy == whole != text(0)
 
 
 @pytest.mark.parametrize("size", SIZES)

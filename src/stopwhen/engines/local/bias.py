@@ -37,6 +37,7 @@ class Bias:
         never = (token for token, amount in amounts.items() if amount == -math.inf)
         self.banned = {*banned, *tokenizer.suppressed_ids, *never}
         banned_ids = np.fromiter(self.banned, np.intp)
+        # Indexes into the logits: one array, or else each id by itself.
         self._banned_ids = [banned_ids] if len(banned_ids) > _FEW else banned_ids.tolist()
         self._ids = np.fromiter(amounts, np.intp)
         self._amounts = np.fromiter(amounts.values(), np.float32)

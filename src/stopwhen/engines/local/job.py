@@ -35,6 +35,7 @@ class Job:
         scoring: Whether the prompt's own logprobs are still to be worked out.
         reuses_cache: Whether the prompt may start from what a slot already holds.
         fast_forwards: Whether the tokens that a grammar forces are taken without their logits.
+            They are not, if their logprobs are wanted.
         draft: Guesses at the tokens that come next.
         done: Whether the last step has been made.
     """
@@ -52,7 +53,7 @@ class Job:
         self._scores: list[Logprob] = []
         self.scoring = request.echo and request.alternatives is not None
         self.reuses_cache = params.get("cache_prompt", True) and not self.scoring
-        self.fast_forwards = request.alternatives is None  # A logprob needs them.
+        self.fast_forwards = request.alternatives is None
         self.draft: list[Guess] = []
         self.has_begun = self.done = False
 

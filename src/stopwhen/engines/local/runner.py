@@ -43,7 +43,8 @@ class BatchEntry(NamedTuple):
     Attributes:
         position: How many tokens the slot holds, after which `tokens` are appended.
         wanted: How many of the last tokens need logits.
-        skipped: The indexes of those among them that do not after all. Only a draft has any.
+        skipped: The indexes of those among them that do not after all. Only a draft has any, so the
+            runner of a model that does not speculate may ignore this.
     """
 
     slot: int

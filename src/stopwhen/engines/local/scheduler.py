@@ -13,10 +13,10 @@ from stopwhen.engines.local.batch import break_even, schedule
 from stopwhen.engines.local.fair_queue import FairQueue
 from stopwhen.engines.local.job import Job
 from stopwhen.engines.local.limits import MAX_IDLE_SLOT_SECONDS, MAX_RESERVED_SECONDS
-from stopwhen.engines.local.runner import Runner
+from stopwhen.engines.local.runner import Logits, Runner
 from stopwhen.engines.local.slots import MIN_SHARED_PREFIX, Slot, Slots, common_prefix_length
 from stopwhen.engines.local.stream import JobOutput, JobStream
-from stopwhen.engines.local.workers import Workers
+from stopwhen.engines.local.workers import Workers, reported
 from stopwhen.engines.protocol import Status
 from stopwhen.errors import EngineError
 
@@ -132,11 +132,7 @@ class Scheduler:
             self._slots.extend(slot, entry.tokens)
             if stream.cancelled or not entry.wanted:
                 continue
-            if entry.wanted == 1 and (steps := job.advance_plainly(rows, least)):
-                self.sampled += 1
-                self._outputs.append((stream, steps))
-                if job.done:
-                    self._reserve(stream)
+            if entry.wanted == 1 and self._advance_plainly(stream, rows, least):
                 continue
             slot.drafted = max(0, len(slot.tokens) - len(job.tokens))
             rows = rows.copy() if stream.has_thread else rows  # The next pass overwrites them.
@@ -145,6 +141,21 @@ class Scheduler:
             self._collect(None)
         if self._workers.has_work:
             self._collect(max(took, _LEAST_PATIENCE))
+        return True
+
+    def _advance_plainly(self, stream: JobStream, rows: Logits, least: float) -> bool:
+        """Try a job's fast path, which needs no worker, and say whether that has dealt with it."""
+        try:
+            if not (steps := stream.job.advance_plainly(rows, least)):
+                return False
+        except Exception as error:
+            self._outputs.append((stream, reported(error)))
+            self._release(stream)
+            return True
+        self.sampled += 1
+        self._outputs.append((stream, steps))
+        if stream.job.done:
+            self._reserve(stream)
         return True
 
     def _collect(self, patience: float | None) -> None:

@@ -108,7 +108,7 @@ class Slots:
         """How far each slot is from the nearest that is busy."""
         gaps = [0 if slot.busy else len(self._slots) for slot in self._slots]
         for _ in range(2):  # From the left, and then from the right.
-            gaps = list(itertools.accumulate(gaps, lambda last, own: own and min(last + 1, own)))
+            gaps = list(itertools.accumulate(gaps, lambda last, own: min(last + 1, own)))
             gaps.reverse()
         return gaps
 

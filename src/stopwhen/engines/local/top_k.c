@@ -121,10 +121,16 @@ static bool sort(Candidate *sorted, const List *ids, const float *logits) {
     return ordered_pairs == count * (count - 1) / 2;
 }
 
+static int by_id(const void *one, const void *other) {
+    return ((const Candidate *)one)->id - ((const Candidate *)other)->id;
+}
+
 /* The chain's choice, or the likeliest token if its settings overflow and leave none. */
-static int32_t choose(Apply *apply, void *chain, Candidate *sorted, int count) {
+static int32_t choose(Apply *apply, void *chain, Candidate *sorted, int count, bool penalises) {
     const int32_t likeliest = sorted[0].id;
-    Candidates left = {sorted, count, -1, true};
+    /* A penalty can make a tie, which the order of the ids then breaks. */
+    if (penalises) qsort(sorted, count, sizeof *sorted, by_id);
+    Candidates left = {sorted, count, -1, !penalises};
     apply(chain, &left);
     if (left.selected < 0 || left.selected >= (int64_t)left.size) return likeliest;
     return left.data[left.selected].logit > -INFINITY ? left.data[left.selected].id : likeliest;
@@ -148,5 +154,6 @@ int32_t stopwhen_draw(Apply *apply, void *chain, const float *logits, int size, 
         if (0 <= id && id < size && logits[id] < floor) ids.at[ids.count++] = id;
     }
     Candidate sorted[ROOM];
-    return sort(sorted, &ids, logits) ? choose(apply, chain, sorted, ids.count) : NO_SHORTLIST;
+    if (!sort(sorted, &ids, logits)) return NO_SHORTLIST;
+    return choose(apply, chain, sorted, ids.count, penalised_count > 0);
 }

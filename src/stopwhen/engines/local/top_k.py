@@ -14,6 +14,9 @@ from stopwhen.engines.local.runner import Logits
 
 _APPLY = ctypes.cast(llama.llama_sampler_apply, ctypes.c_void_p)
 
+#: More recent tokens than this would hardly ever leave a shortlist that is short enough.
+_LONGEST_LOOKBACK = 1024
+
 
 class CompiledTopK:
     """Finds the shortlist of a chain that begins with `top_k`, and draws from it, in one call."""
@@ -32,18 +35,20 @@ class CompiledTopK:
             recent: The tokens that its penalties read.
         """
         row, size = ctypes.byref(ctypes.c_float.from_buffer(logits.data)), len(logits)
-        if recent:
+        if not recent:
+            token: int = self._draw_briefly(_APPLY, chain, row, size, top_k, None, 0)
+        elif len(recent) <= _LONGEST_LOOKBACK:
             ids = array("i", set(recent))
-            token: int = self._draw(_APPLY, chain, row, size, top_k, ids.tobytes(), len(ids))
+            token = self._draw(_APPLY, chain, row, size, top_k, ids.tobytes(), len(ids))
         else:
-            token = self._draw_briefly(_APPLY, chain, row, size, top_k, None, 0)
+            return None
         return None if token < 0 else token
 
 
 def load(library: Path) -> CompiledTopK | None:
     try:
         return CompiledTopK(library)
-    except OSError:
+    except (OSError, AttributeError):
         return None
 
 

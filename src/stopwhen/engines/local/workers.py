@@ -66,6 +66,14 @@ class Workers:
         self._pool.shutdown()
 
 
+def reported(error: Exception) -> StopwhenError:
+    """What a job's reader is told of a failure. One that was not foreseen is logged too."""
+    if isinstance(error, StopwhenError):
+        return error
+    logger.error("a request failed in the step loop", exc_info=error)
+    return StopwhenError(f"sampling failed: {error}")
+
+
 def _run(stream: JobStream, work: Iterator[Step]) -> Outcome:
     steps: list[Step] = []
     # The processor's clock takes a system call, so it only confirms what the wall clock suggests.
@@ -76,11 +84,8 @@ def _run(stream: JobStream, work: Iterator[Step]) -> Outcome:
             steps.append(step)
             if stream.cancelled:
                 break
-    except StopwhenError as error:
-        return stream, steps, error
     except Exception as error:
-        logger.exception("a request failed in the step loop")
-        return stream, steps, StopwhenError(f"sampling failed: {error}")
+        return stream, steps, reported(error)
     is_slow = clock() - began > _SLOW_SECONDS * (len(steps) or 1)
     stream.has_thread = (is_slow and stream.seems_slow) or stream.job.may_be_slow
     stream.seems_slow = is_slow
