@@ -136,6 +136,16 @@ def test_a_record_takes_about_a_pass_for_each_value_that_it_copies():
     assert len(toy.passes) <= 7
 
 
+def test_a_value_is_guessed_from_a_word_in_its_own_case_first():
+    def passes(prompt):
+        llm, toy, _ = over(reciter(json.dumps({"name": "Omar", "age": 47, "city": "Lima"})))
+        llm.complete(f"{prompt}=", json_schema=RECORD)
+        return len(toy.passes)
+
+    wordy = "The old Omar, 47, lives in Lima."
+    assert passes("Omar, 47, Lima.") == passes(wordy) < passes(wordy.lower())
+
+
 @pytest.mark.parametrize(("params", "skips"), [({}, True), ({"logprobs": 1}, False)])
 def test_a_draft_asks_for_no_logits_where_the_grammar_leaves_no_choice(params, skips):
     record = json.dumps({"name": "Anna Novak", "age": 47, "city": "Madrid"})

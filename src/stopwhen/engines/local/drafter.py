@@ -39,8 +39,8 @@ _REST_OF_VALUE = re.compile(rb"(?:[\w\x80-\xff]|[-.@/'](?=\w)| (?=[A-Z]))*")
 #: A JSON string of up to three words, or a number, that has begun.
 _OPEN_VALUE = re.compile(rb'(?:(")|: )((?:[^\s":,]+ ){0,2}[^\s":,]+)\Z')
 
-#: Lowers letters, and turns punctuation into spaces, so that a space marks where words begin.
-_FOLD = re.sub(rb"[^\w\x80-\xff]", b" ", bytes(range(256))).lower()
+#: Turns punctuation into spaces, so that a space marks where words begin.
+_SPACED = re.sub(rb"[^\w\x80-\xff]", b" ", bytes(range(256)))
 
 
 @dataclass
@@ -84,7 +84,8 @@ class Drafter:
         self._spelling, self._value, self._ending = Odds(3.0), Odds(2.0), Odds(2.0)
         self._catch_up(prompt)
         self._prompt_bytes = len(self._text)
-        self._folded_prompt = b" " + self._text.translate(_FOLD) if constrained else b""
+        self._words = b" " + self._text.translate(_SPACED) if constrained else b""
+        self._lower_words = self._words.lower()
 
     def draft(
         self, history: Sequence[int], constraint: Constraint | None, size: int, least: float
@@ -175,12 +176,18 @@ class Drafter:
         """If a short value has begun that the prompt has: how it goes on there, and its ending."""
         if not (opened := _OPEN_VALUE.search(self._text[-_VALUE_BYTES:])):
             return None
-        prompt, begun = self._folded_prompt, b" " + opened[2].translate(_FOLD)
-        if (start := prompt.find(begun, self._copied)) < 0 and (start := prompt.find(begun)) < 0:
+        if (start := self._find_word(opened[2])) < 0:
             return None
         self._copied, end = start, start + len(opened[2])
         rest = _REST_OF_VALUE.match(self._text, end, end + _VALUE_BYTES)
         return bytes(rest[0]) if rest else b"", b'",' if opened[1] else b","
+
+    def _find_word(self, begun: bytes) -> int:
+        """Where the prompt has a word that begins so, at best in the same case and further on."""
+        word = b" " + begun.translate(_SPACED)
+        if (start := self._words.find(word, self._copied)) < 0:
+            start = self._lower_words.find(word.lower(), self._copied)
+        return start if start >= 0 else self._lower_words.find(word.lower())
 
     def _spell(self, text: bytes) -> list[int]:
         return self._tokens.spell(text) if text else []
