@@ -100,16 +100,15 @@ class Tokens:
 
     def starting_with(self, prefix: bytes) -> Ids:
         """The ordinary tokens whose text begins with the prefix, in the order of their texts."""
-        texts, ids = self._sorted
-        first = bisect.bisect_left(texts, prefix)
-        end = bisect.bisect_right(texts, prefix, lo=first, key=lambda text: text[: len(prefix)])
+        ids, pieces = self._sorted, self.pieces
+        first = bisect.bisect_left(ids, prefix, key=pieces.__getitem__)
+        end = bisect.bisect_right(ids, prefix, first, key=lambda id: pieces[id][: len(prefix)])
         return ids[first:end]
 
     @cached_property
-    def _sorted(self) -> tuple[list[bytes], Ids]:
+    def _sorted(self) -> Ids:
         ordinary = (token for token in range(len(self.pieces)) if token not in self.markup_ids)
-        ids = sorted(ordinary, key=self.pieces.__getitem__)
-        return [self.pieces[token] for token in ids], np.array(ids, np.intp)
+        return np.array(sorted(ordinary, key=self.pieces.__getitem__), np.intp)
 
     def spell(self, text: bytes) -> list[int]:
         """Ordinary tokens for exactly this text, up to the first byte that has none.
