@@ -107,8 +107,8 @@ class Tokens:
 
     @cached_property
     def _sorted(self) -> Ids:
-        ordinary = (token for token in range(len(self.pieces)) if token not in self.markup_ids)
-        return np.array(sorted(ordinary, key=self.pieces.__getitem__), np.intp)
+        ids = np.array(self.pieces, object).argsort(kind="stable")  # `sorted` would box each id.
+        return ids[~np.isin(ids, list(self.markup_ids))]
 
     def spell(self, text: bytes) -> list[int]:
         """Ordinary tokens for exactly this text, up to the first byte that has none.
@@ -141,7 +141,10 @@ class Tokens:
 
     @cached_property
     def for_llguidance(self) -> llguidance.LLTokenizer:
-        return llguidance.LLTokenizer(llguidance.TokenizerWrapper(_Disguise(self)))  # type: ignore[no-untyped-call,unused-ignore]
+        disguise = _Disguise(self)
+        tokenizer = llguidance.LLTokenizer(llguidance.TokenizerWrapper(disguise))  # type: ignore[no-untyped-call,unused-ignore]
+        disguise.tokens.clear()  # It has copied them, but keeps the disguise for its spelling.
+        return tokenizer
 
 
 class _Disguise:
