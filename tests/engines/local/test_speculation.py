@@ -173,6 +173,18 @@ def test_llama_cpp_gives_each_slot_the_rows_that_it_has_not_skipped(tmp_path):
         assert [np.abs(whole - row).sum(1).argmin() for row in rows] == indexes
 
 
+@pytest.mark.parametrize("size", [3, 4, 5])
+def test_a_copy_that_is_cut_inside_a_character_is_still_spelt_by_the_tokenizer(size):
+    text, tokens = (
+        "博物馆九点开门，五点关门。游客可以在前台领取免费地图。".encode(),
+        Tokens(Bytes()),
+    )
+    history = list(text + b"|" + text[:30])
+    draft = Drafter(tokens, history[: len(text)], constrained=False).draft(history, None, size, 0.3)
+    assert bytes(guess.token for guess in draft) == text[30 : 30 + size]
+    assert "text_ids" not in vars(tokens)  # The fallback, whose index takes megabytes.
+
+
 def test_guesses_that_keep_failing_are_given_up_until_a_longer_match_comes():
     history, floor = list(f"{TEXT}|{TEXT[:20]}".encode()), break_even(1)
     drafter = Drafter(Tokens(Bytes()), history, constrained=False)

@@ -190,6 +190,11 @@ class Drafter:
         return start if start >= 0 else self._lower_words.find(word.lower())
 
     def _spell(self, text: bytes) -> list[int]:
+        """The tokens of its whole characters. Only those get the model's own spelling."""
+        try:
+            text.decode()
+        except UnicodeDecodeError as error:
+            text = text[: error.start]
         return self._tokens.spell(text) if text else []
 
 
