@@ -44,7 +44,7 @@ def create_app(engine: Engine, settings: Settings) -> FastAPI:
         threads = ThreadPoolExecutor(limits.MAX_SMALL_THREADS, "stopwhen-small")
         asyncio.get_running_loop().set_default_executor(threads)
         await engine.warm_up()
-        service.heap.tidy()  # To index a large vocabulary leaves megabytes free.
+        service.heap.tidy()  # Indexing a large vocabulary leaves megabytes to give back.
         yield
         for pool in (service.large_threads, service.dense_threads, service.counting_thread):
             pool.shutdown(wait=False, cancel_futures=True)
