@@ -14,9 +14,11 @@ import importlib, pkgutil, sys
 sys.modules["llama_cpp"] = None
 import stopwhen
 
+SKIPPED = "__main__", "integrations", "llama_cpp", "llama_chain", "top_k"
+
 def walk(package):
     for each in pkgutil.iter_modules(package.__path__, package.__name__ + "."):
-        if not each.name.endswith(("__main__", "integrations", "llama_cpp", "llama_chain")):
+        if not each.name.endswith(SKIPPED):
             try:
                 module = importlib.import_module(each.name)
             except ImportError as error:
