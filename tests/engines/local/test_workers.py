@@ -12,7 +12,7 @@ from stopwhen.engines.protocol import Step
 
 @pytest.mark.parametrize(
     ("wall", "processor", "threaded"),
-    [(0, 0, [False] * 4), (1, 0, [False] * 4), (1, 1, [False, True, True, True])],
+    [(0, 0, [False] * 4), (1, 0, [False] * 4), (1, 1, [True] * 4)],
     ids=["quick", "only kept waiting", "slow"],
 )
 def test_only_processor_time_earns_a_thread(monkeypatch, wall, processor, threaded):
@@ -20,7 +20,7 @@ def test_only_processor_time_earns_a_thread(monkeypatch, wall, processor, thread
     ticking = {name: itertools.count(0, tick).__next__ for name, tick in clocks.items()}
     monkeypatch.setattr(workers, "time", SimpleNamespace(**ticking))
     job = SimpleNamespace(may_be_slow=False)
-    stream = SimpleNamespace(job=job, cancelled=False, has_thread=False, seems_slow=False)
+    stream = SimpleNamespace(job=job, cancelled=False, has_thread=False)
     pool, found = workers.Workers(1, threading.Event()), []
     for _ in threaded:
         pool.start(stream, iter([Step()]))

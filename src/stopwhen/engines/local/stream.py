@@ -25,7 +25,6 @@ class JobStream:
         last_sent: The `time.monotonic` of the latest steps, or None before the first.
         busy: Whether the job is sampling, or has steps that the step loop has yet to collect.
         has_thread: Whether it samples on a thread of its own.
-        seems_slow: Whether its latest token took long. A second such token earns a thread.
     """
 
     def __init__(self, job: Job, wake: threading.Event) -> None:
@@ -34,7 +33,6 @@ class JobStream:
         self.last_sent: float | None = None
         self.busy = False
         self.has_thread = job.may_be_slow
-        self.seems_slow = False
         self._wake = wake
         self._loop = asyncio.get_running_loop()
         self._outputs: deque[JobOutput] = deque()

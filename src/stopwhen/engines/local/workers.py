@@ -76,9 +76,7 @@ def reported(error: Exception) -> StopwhenError:
 
 def _run(stream: JobStream, work: Iterator[Step]) -> Outcome:
     steps: list[Step] = []
-    # The processor's clock takes a system call, so it only confirms what the wall clock suggests.
-    clock = time.thread_time if stream.seems_slow else time.perf_counter
-    began = clock()
+    began = time.thread_time()
     try:
         for step in work:
             steps.append(step)
@@ -86,7 +84,6 @@ def _run(stream: JobStream, work: Iterator[Step]) -> Outcome:
                 break
     except Exception as error:
         return stream, steps, reported(error)
-    is_slow = clock() - began > _SLOW_SECONDS * (len(steps) or 1)
-    stream.has_thread = (is_slow and stream.seems_slow) or stream.job.may_be_slow
-    stream.seems_slow = is_slow
+    is_slow = time.thread_time() - began > _SLOW_SECONDS * (len(steps) or 1)
+    stream.has_thread = is_slow or stream.job.may_be_slow
     return stream, steps, None
