@@ -16,7 +16,10 @@ class Noise(Toy):
         return [np.random.default_rng(seed).random((1, END + 1), np.float32) for seed in seeds]
 
 
-@pytest.mark.parametrize("sampling", [{"temperature": 0}, {"top_k": 5}, {"top_k": 0}])
+PENALISED = {"top_k": 2, "presence_penalty": 1, "repeat_last_n": 12}
+
+
+@pytest.mark.parametrize("sampling", [{"temperature": 0}, {"top_k": 5}, PENALISED, {"top_k": 0}])
 @pytest.mark.parametrize(
     ("params", "is_plain"),
     [
@@ -25,6 +28,9 @@ class Noise(Toy):
         ({"min_tokens": 20, "stop_token_ids": list(range(100))}, True),
         ({"start": "a <"}, True),
         ({"stop_when": sw.ban("a", "b", "c")}, True),
+        ({"max_tokens": 3}, True),
+        ({"max_tokens": 10**6, "ignore_eos": True}, True),
+        ({"stop_token_ids": list(range(8)), "include_stop_str_in_output": True}, True),
         ({"logit_bias": {"97": 0.3}}, False),
         ({"repetition_penalty": 1.01}, False),
         ({"grammar": "root ::= [a-m]{90}"}, False),
@@ -33,27 +39,30 @@ class Noise(Toy):
     ],
 )
 def test_it_changes_no_reply(monkeypatch, compiled, sampling, params, is_plain):
-    def choices():
-        with sw.LLM(engine=engine_over(Noise(), WithALongerToken)) as llm:
-            return llm.complete("x", **{"seed": 1, "max_tokens": 99, **sampling, **params}).choices
+    def outcome():
+        with sw.LLM(engine=engine_over(Noise(context=300), WithALongerToken)) as llm:
+            usual = {"seed": 1, "max_tokens": 99, "return_token_ids": True}
+            reply = llm.complete("x", **{**usual, **sampling, **params})
+        return reply.choices, reply.usage
 
     advance, made = Job.advance_plainly, []
     monkeypatch.setattr(llama_chain, "COMPILED", compiled)
     monkeypatch.setattr(
         Job, "advance_plainly", lambda *args: made.append(advance(*args)) or made[-1]
     )
-    fast = choices()
+    fast = outcome()
     assert any(made) == (is_plain and sampling != {"top_k": 0})
     monkeypatch.setattr(Job, "advance_plainly", lambda *_: None)
-    assert fast == choices()
+    assert fast == outcome()
 
 
 def test_a_failure_in_it_ends_only_its_own_job(monkeypatch):
-    def guess(job, least):
-        if job.tokens[0] == ord("!"):
+    def advance(job, rows, least, advance=Job.advance_plainly):
+        if job.tokens[0] == ord("!") and len(job.tokens) > 5:
             raise ValueError("a fault")
+        return advance(job, rows, least)
 
-    monkeypatch.setattr(Job, "_guess", guess)
+    monkeypatch.setattr(Job, "advance_plainly", advance)
     with sw.LLM(engine=engine_over(Toy())) as llm:
         replies = llm.complete(["x", "!", "y"], temperature=0, max_tokens=200)
     assert "sampling failed: a fault" in str(replies[1].error)

@@ -68,6 +68,11 @@ class _Batch:
         """Put some entries in it, and return how many rows of logits they want."""
         index = rows = 0
         for slot, position, tokens, wanted, skipped in entries:
+            if len(tokens) == 1:  # As nearly all are.
+                self._tokens[index], self._positions[index] = tokens[0], position
+                self._slots[index], self._wanted[index] = slot, wanted
+                index, rows = index + 1, rows + wanted
+                continue
             first, first_wanted = index, index + len(tokens) - wanted
             for token in tokens:
                 self._tokens[index], self._positions[index] = token, position

@@ -15,9 +15,6 @@ from stopwhen.engines.local.runner import Logits, Tokenizer
 from stopwhen.errors import RequestError
 from stopwhen.threads import checkpoint
 
-#: So many logits are quicker to set one by one than through an array of their ids.
-_FEW = 8
-
 
 class Bias:
     """A logits processor for `logit_bias`, banned tokens and `repetition_penalty`.
@@ -36,9 +33,8 @@ class Bias:
     ) -> None:
         never = (token for token, amount in amounts.items() if amount == -math.inf)
         self.banned = {*banned, *tokenizer.suppressed_ids, *never}
-        banned_ids = np.fromiter(self.banned, np.intp)
-        # Indexes into the logits: one array, or else each id by itself.
-        self._banned_ids = [banned_ids] if len(banned_ids) > _FEW else banned_ids.tolist()
+        self._banned_ids = np.fromiter(self.banned, np.intp)
+        self._never = np.full(len(self.banned), -np.inf, np.float32)  # Quicker than a scalar.
         self._ids = np.fromiter(amounts, np.intp)
         self._amounts = np.fromiter(amounts.values(), np.float32)
         self._penalty = penalty
@@ -55,8 +51,11 @@ class Bias:
             logits[ids] = np.nan_to_num(penalised)
         if len(self._ids):
             logits[self._ids] += self._amounts
-        for banned in self._banned_ids:
-            logits[banned] = -math.inf
+        self.ban(logits)
+
+    def ban(self, logits: Logits) -> None:
+        """Apply only the bans. Unlike the rest, they may be applied twice."""
+        logits[self._banned_ids] = self._never
 
     def accept(self, token: int) -> None:
         if self._penalty != 1:

@@ -72,12 +72,15 @@ class Drafter:
     It matches bytes, since a word is other tokens after a quote than after a space. Under a grammar
     it also guesses the text that is forced, the rest of a value that the prompt has, and that the
     value then ends, so that one pass can reach the next key.
+
+    Attributes:
+        next_search: The length of history under which it has no draft.
     """
 
     def __init__(self, tokens: Tokens, prompt: Sequence[int], *, constrained: bool) -> None:
         self._tokens = tokens
         self._text = bytearray()
-        self._read = self._next_search = 0
+        self._read = self.next_search = 0
         self._copied = 0  # Where the last value was found. The next tends to come after it.
         # A reply that quotes its prompt tends to go on for longer than one that repeats itself.
         self._quote, self._repeat = Odds(1.5), Odds(-0.5)
@@ -91,14 +94,14 @@ class Drafter:
         self, history: Sequence[int], constraint: Constraint | None, size: int, least: float
     ) -> list[Guess]:
         """Up to `size` tokens to follow `history`, while the chance of all stays over `least`."""
-        if len(history) < self._next_search:
+        if len(history) < self.next_search:
             return []
         self._catch_up(history)
         if not constraint:
             if self._text.rfind(self._text[-_MATCHES[0] :], 0, -1) < 0:  # As for most free text.
                 # The more jobs share a pass, the less is lost by finding a copy a little late.
                 # The next search is at the next token for one job, and the fourth for eight.
-                self._next_search = len(history) + int(1 / (1 - least))
+                self.next_search = len(history) + int(1 / (1 - least))
                 return []
             return _likely(self._copies(size, least), size, least)
         try:

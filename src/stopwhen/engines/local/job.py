@@ -92,10 +92,11 @@ class Job:
         if request.ruled_out:
             self._detour = TokenDetour(request.ruled_out, model.compiler.tokens, self._owed)
         self._sampler = Sampler(settings, self._size, self.tokens, model.context, model.dry)
-        # Bans are the only change to the logits that can safely be made twice.
         changes_logits = amounts or penalty != 1 or self._steering or self._detour
         is_scored = request.alternatives is not None
-        self._is_plain = self._max_tokens > 0 and not (changes_logits or is_scored or self._has_dry)
+        self._is_plain = not (changes_logits or is_scored or self._has_dry)
+        self._plain_until = 0  # The length of `tokens` at which the fast path ends.
+        self._special_ids = self._hidden | self._end_ids | self._stop_ids
         self._drafter = None
         if model.speculates:
             constrained = request.grammar is not None
@@ -140,26 +141,43 @@ class Job:
             length = len(tokens)
         if self.done:
             self._sampler.close()
-        elif self._drafter and not self.scoring:
+            return
+        self._open_fast_path()
+        if self._drafter and not self.scoring:
             if self.draft:
                 self._drafter.learn(self.draft, tokens[known:])
             self._guess(least)
 
     def advance_plainly(self, rows: Logits, least: float) -> list[Step] | None:
         """The fast path for one row, which is never slow. With None, `advance` has to follow."""
-        is_held = self._constraint or self._generated < self._min_tokens
-        if is_held or self.draft or not self._is_plain:
+        tokens, draw = self.tokens, self._sampler.quick_draw
+        if len(tokens) >= self._plain_until or self.draft or not draw:
             return None
         logits = rows[0, : self._size]
-        self._bias.apply(logits)
-        if (token := self._sampler.pick_quickly(logits)) is None:
+        self._bias.ban(logits)
+        if (token := draw(logits)) is None:
             return None
-        steps = self._take(token, None)
-        if self.done:
-            self._sampler.close()
-        else:
+        if token in self._special_ids:
+            steps = self._take(token, None)
+            if self.done:
+                self._sampler.close()
+            return steps
+        tokens.append(token)
+        self._generated += 1
+        if self._sampler.reads_tokens:
+            self._sampler.accept(token)
+        step = Step(self._detokenizer.feed(token), (token,), (), 1)
+        step.mid_character = self._detokenizer.mid_character
+        if self._drafter and len(tokens) >= self._drafter.next_search:
             self._guess(least)
-        return steps
+        return [step]
+
+    def _open_fast_path(self) -> None:
+        """Once nothing holds the job, leave all but its last token to `advance_plainly`."""
+        is_held = self._constraint or self._owed or self._generated < self._min_tokens
+        if self._is_plain and self._generated and not is_held:
+            longest = len(self.tokens) + self._max_tokens - self._generated
+            self._plain_until = min(longest, self._context) - 1
 
     def _guess(self, least: float) -> None:
         if self._drafter and not (self.done or self._owed):

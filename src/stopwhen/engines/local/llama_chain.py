@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 
 from stopwhen.engines.local.limits import MAX_CACHED_DRY_SAMPLERS
 from stopwhen.engines.local.runner import Logits
+from stopwhen.engines.local.shortlist import Draw
 from stopwhen.engines.local.top_k import COMPILED
 from stopwhen.grammar.cache import Cache
 
@@ -142,18 +143,24 @@ class LlamaChain:
     def draw(self, ids: NDArray[np.integer], logits: Logits) -> int | None:
         """One of `ids`, or None if the settings overflowed and left no token that is allowed."""
         candidates = self._candidates if len(ids) <= _ROOM else _Candidates(len(ids))
-        return candidates.draw((self._chain or self._assemble()).handle, ids, logits)
+        return candidates.draw(self._handle(), ids, logits)
 
-    def draw_top_k(self, logits: Logits, top_k: int, recent: Collection[int]) -> int | None:
-        """A token from a whole row, if `top_k.c` is compiled and can find the shortlist."""
-        chain = self._chain or self._assemble()
-        return COMPILED.draw(chain.handle, logits, top_k, recent) if COMPILED else None
+    def compiled_draw(self, top_k: int, recent: Collection[int]) -> Draw | None:
+        """The draw of `top_k.c`, if that is compiled. It must not outlive this chain."""
+        if not (compiled := COMPILED):
+            return None
+        if self._chain:
+            return partial(compiled.draw, self._chain.handle, top_k, recent)
+        return lambda logits: compiled.draw(self._handle(), top_k, recent, logits)
 
     def accept(self, token: int) -> None:
         if self._chain:
             llama.llama_sampler_accept(self._chain.handle, token)
         else:
             self._accepted.append(token)
+
+    def _handle(self) -> Any:
+        return (self._chain or self._assemble()).handle
 
     def _assemble(self) -> _Owned:
         options = llama.llama_sampler_chain_params(no_perf=True)

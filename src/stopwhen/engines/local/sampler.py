@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from stopwhen.engines import llama_package
 from stopwhen.engines.local.numpy_chain import NumpyChain
 from stopwhen.engines.local.runner import Logits
-from stopwhen.engines.local.shortlist import Shortlist
+from stopwhen.engines.local.shortlist import Draw, Shortlist
 from stopwhen.params.samplers import DEFAULT_ORDER
 
 if TYPE_CHECKING:
@@ -67,6 +67,10 @@ class Sampler:
         prompt: The tokens that the penalties start from.
         context: The most tokens that there can be to look back on.
         dry: The model's DRY samplers, if it is llama.cpp's.
+
+    Attributes:
+        quick_draw: What `pick` tries first, if these samplers allow it.
+        reads_tokens: Whether `accept` has anything to do.
     """
 
     def __init__(
@@ -88,7 +92,7 @@ class Sampler:
         else:
             self._chain = NumpyChain(settings, seed, context)
         self._shortlist = Shortlist(settings, self._chain.lookback)
-        self._reads_tokens = self._chain.lookback > 0 or "adaptive_p" in settings["samplers"]
+        self.reads_tokens = self._chain.lookback > 0 or "adaptive_p" in settings["samplers"]
         for token in prompt[max(0, len(prompt) - self._chain.lookback) :]:
             self.accept(token)
         self._plainly_greedy = (
@@ -98,10 +102,12 @@ class Sampler:
             and settings["xtc_probability"] == self._chain.lookback == 0
             and settings["typical_p"] == 1
         )
+        self.quick_draw = self._quickest_draw()
 
     def pick(self, logits: Logits, *, masked: bool) -> int | None:
         """Choose a token, if any is left. `masked` says that a grammar has ruled some out."""
-        if (token := self.pick_quickly(logits)) is not None or self._plainly_greedy:
+        token = self.quick_draw(logits) if self.quick_draw else None
+        if token is not None or self._plainly_greedy:
             return token
         if shortlist := self._shortlist.of(logits):
             token = self._chain.draw(*shortlist)
@@ -111,23 +117,22 @@ class Sampler:
             token = self._chain.draw(*self._candidates(logits, masked))
         return _likeliest(logits) if token is None else token
 
-    def pick_quickly(self, logits: Logits) -> int | None:
-        """Choose a token if one pass over the logits is enough. Otherwise change nothing."""
-        if self._plainly_greedy:
-            return _likeliest(logits)
-        chain, shortlist = self._chain, self._shortlist
-        if shortlist.top_k and not isinstance(chain, NumpyChain):
-            return chain.draw_top_k(logits, shortlist.top_k, shortlist.recent)
-        return None
-
     def accept(self, token: int) -> None:
-        if self._reads_tokens:
+        if self.reads_tokens:
             self._chain.accept(token)
             self._shortlist.accept(token)
 
     def close(self) -> None:
         """Free the chain on this thread, rather than on whichever lets go of the job last."""
-        del self._chain
+        del self.quick_draw, self._chain
+
+    def _quickest_draw(self) -> Draw | None:
+        if self._plainly_greedy:
+            return _likeliest
+        chain, shortlist = self._chain, self._shortlist
+        if shortlist.top_k and not isinstance(chain, NumpyChain):
+            return chain.compiled_draw(shortlist.top_k, shortlist.recent)
+        return None
 
     def _candidates(self, logits: Logits, masked: bool) -> tuple[NDArray[np.int32], Logits]:
         ids = _every_id(len(logits))

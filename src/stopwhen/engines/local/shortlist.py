@@ -4,13 +4,16 @@ from __future__ import annotations
 
 import math
 from collections import deque
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Callable, Mapping
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
 from stopwhen.engines.local.runner import Logits
+
+#: Chooses a token in one pass over a whole row of logits, or else changes nothing and gives None.
+Draw: TypeAlias = Callable[[Logits], int | None]
 
 #: The fewest columns that the logits are laid out in. Long rows suit the CPU's vector units.
 _COLUMNS = 1024

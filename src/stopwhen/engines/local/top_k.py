@@ -27,7 +27,7 @@ class CompiledTopK:
         self._draw = ctypes.CDLL(str(library)).stopwhen_draw
         self._draw_briefly = ctypes.PyDLL(str(library)).stopwhen_draw
 
-    def draw(self, chain: Any, logits: Logits, top_k: int, recent: Collection[int]) -> int | None:
+    def draw(self, chain: Any, top_k: int, recent: Collection[int], logits: Logits) -> int | None:
         """A token, or None if the chain is untouched and has to be given its candidates.
 
         Args:
