@@ -6,7 +6,7 @@ import threading
 import pytest
 
 import stopwhen as sw
-from stopwhen.generation import opening
+from stopwhen.generation import plan
 from stopwhen.rules.ban import _BanMatcher
 from stopwhen.rules.watching import reader
 from stopwhen.rules.watching.buffer import STRIDE
@@ -46,13 +46,13 @@ def test_the_choices_of_a_request_take_turns_over_a_long_start(monkeypatch):
 
 
 def test_a_rule_is_compiled_and_a_start_split_once_and_off_the_loop(monkeypatch):
-    threads, compile_rule = [], opening.compile_rule
+    threads, compile_rule = [], plan.compile_rule
 
     def noted(*rules):
         threads.append(threading.current_thread())
         return compile_rule(*rules)
 
-    monkeypatch.setattr(opening, "compile_rule", noted)
+    monkeypatch.setattr(plan, "compile_rule", noted)
     llm = sw.AsyncLLM(engine=ScriptedEngine("bc."))
     reply = asyncio.run(llm.chat("Hi", start="a", stop=".", n=4))
     assert [choice.text for choice in reply.choices] == ["abc"] * 4

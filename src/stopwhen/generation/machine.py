@@ -81,7 +81,7 @@ class ChoiceMachine:
         self.transcript.append(plan.start)
         self._called = self._is_cut = False
         self._reader = Reader(
-            opening.rule,
+            plan.compiled,
             part=opening.part,
             start=opening.text,
             min_tokens=plan.params.get("min_tokens", 0),

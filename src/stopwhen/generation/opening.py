@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING
 
 from stopwhen.formats import Part, Splitter
 from stopwhen.rules.watching.forking import fork
-from stopwhen.rules.watching.tree import compile_rule
 
 if TYPE_CHECKING:
     from stopwhen.generation.plan import Plan
@@ -15,7 +14,7 @@ TEXTS: tuple[Part, ...] = ("answer", "reasoning")
 
 
 class Opening:
-    """A plan's rule compiled, and its forced start split and screened. Make it off an event loop.
+    """A plan's forced start, split and screened. Make it off an event loop.
 
     Attributes:
         part: The part that the start ends in.
@@ -30,7 +29,6 @@ class Opening:
         self._splitter = splitter = Splitter(plan.thinking, plan.place, toolset, plan.frame)
         pieces = splitter.feed(plan.start) + splitter.flush("pause")
         texts = {part: "".join(p.text for p in pieces if p.kind == part) for part in TEXTS}
-        self.rule = compile_rule(plan.rule, plan.always)
         self.part = splitter.part
         self.text = texts[self.part]
         self.length = sum(len(piece.text) for piece in pieces)

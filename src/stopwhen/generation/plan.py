@@ -26,9 +26,9 @@ from stopwhen.params.stops import rule_of
 from stopwhen.params.unicode import refuse_surrogates
 from stopwhen.rules import Rule, any_of
 from stopwhen.rules.loop import Loop
-from stopwhen.rules.options import Resolved, leaves
 from stopwhen.rules.require import Require
 from stopwhen.rules.watching.pacer import Pacer
+from stopwhen.rules.watching.tree import Compiled, compile_rule
 
 
 @dataclass(frozen=True)
@@ -36,6 +36,7 @@ class Plan:
     """What every choice for one prompt starts from.
 
     Attributes:
+        compiled: `rule` and `always` together.
         start: The text that the model is made to begin with, markers included.
         returns_start: False for a prefill, which the client already has.
         grammar: What the answer is held to.
@@ -51,6 +52,7 @@ class Plan:
     prompt: Prompt
     params: Params
     rule: Rule | None
+    compiled: Compiled
     grammar: Grammar | None
     start: str
     returns_start: bool = True
@@ -93,25 +95,21 @@ class Plan:
         stops = self.renders and self.params.get("stop_token_ids")
         return bool(self.grammar or (self.calls and self.calls.required) or stops)
 
-    @cached_property
-    def _leaves(self) -> list[Resolved]:
-        return list(leaves(self.rule, self.always))
-
-    @cached_property
+    @property
     def acts(self) -> bool:
         """Whether any rule does more than stop."""
-        return any(leaf.action != "stop" for leaf in self._leaves)
+        return self.compiled.acts
 
     @cached_property
     def validates(self) -> bool:
         """Whether a validator is to be asked about the answer."""
-        reading = (leaf for leaf in self._leaves if leaf.reads("answer"))
+        reading = (leaf for leaf in self.compiled.leaves if leaf.reads("answer"))
         return any(isinstance(leaf.rule, Require) for leaf in reading)
 
     @cached_property
     def hides(self) -> bool:
         """Whether any rule is there to keep a text from being seen, rather than to stop at it."""
-        cutting = (leaf for leaf in self._leaves if not leaf.keep)
+        cutting = (leaf for leaf in self.compiled.leaves if not leaf.keep)
         return any(leaf.rejects or leaf.writes for leaf in cutting)
 
     @cached_property
@@ -121,7 +119,7 @@ class Plan:
     @cached_property
     def backtracks(self) -> bool:
         """Whether a retry may go back to a token boundary, as any but a loop's does."""
-        retrying = (leaf for leaf in self._leaves if leaf.action == "retry")
+        retrying = (leaf for leaf in self.compiled.leaves if leaf.action == "retry")
         return any(not isinstance(leaf.rule, Loop) for leaf in retrying)
 
     @cached_property
@@ -163,17 +161,16 @@ class Planner:
                 conformance = replace(conformance, action="stop")  # Nothing can go back.
             # It comes first, to win a tie with a rule that stops at the closing brace.
             rule = any_of(conformance, rule) if rule else conformance
-        self._shared = Plan(
-            "", params, rule, grammar, params.get("start", ""), always=always, cap=cap
-        )
+        compiled, start = compile_rule(rule, always), params.get("start", "")
+        self._shared = Plan("", params, rule, compiled, grammar, start, always=always, cap=cap)
         template = engine.template if chat else None
         self._renderer = ChatRenderer(engine, template, params) if template else None
-        refuse_unsupported(engine, params, grammar, chat=chat, acts=self._shared.acts)
+        refuse_unsupported(engine, params, grammar, chat=chat, acts=compiled.acts)
 
     def plan(self, given: object) -> Plan:
         """Plan the next message of a conversation, or the continuation of a text or of ids."""
         plan = self._plan_chat(given) if self._chat else self._plan_completion(given)
-        _ = plan.opening, plan.acts  # Their cost grows with the rules and the start.
+        _ = plan.opening  # Its cost grows with the start.
         return plan
 
     def _plan_completion(self, prompt: object) -> Plan:
@@ -196,9 +193,11 @@ class Planner:
             raise RequestError("cannot be given with a final assistant message", param="start")
         if renderer:
             prompt = renderer.render(messages, continuing=bool(prefill))
-            plan = replace(plan, prompt=prompt, thinking=renderer.thinking, frame=renderer.frame)
-            place = place_after(prompt.text, plan.thinking, plan.frame)
-            plan = replace(plan, place=place, calls=renderer.calls)
+            thinking, frame, calls = renderer.thinking, renderer.frame, renderer.calls
+            place = place_after(prompt.text, thinking, frame)
+            plan = replace(
+                plan, prompt=prompt, thinking=thinking, frame=frame, place=place, calls=calls
+            )
         else:
             plan = replace(plan, prompt=Conversation(messages), thinking=THINK, place="opening")
         if prefill:

@@ -100,7 +100,7 @@ class Rule:
     )
 
     def __post_init__(self) -> None:
-        for option in settings(self):
+        for option in settings(type(self)):
             check(option, getattr(self, option.name))
         if self.insert is not None and not callable(self.insert):
             check_insert(self.insert)
@@ -171,7 +171,7 @@ class Rule:
         yield self
 
     def _given(self) -> dict[str, Any]:
-        values = ((option, getattr(self, option.name)) for option in settings(self))
+        values = ((option, getattr(self, option.name)) for option in settings(type(self)))
         return {option.name: value for option, value in values if value != option.default}
 
     def __repr__(self) -> str:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass
+from operator import attrgetter
 from typing import NamedTuple
 
 from stopwhen.formats import Part
@@ -13,6 +14,9 @@ from stopwhen.rules.combinations import Combination
 from stopwhen.rules.end import End
 from stopwhen.rules.loop import Loop
 from stopwhen.rules.require import Require
+
+_options_of = attrgetter("keep", "scope", "name", "action", "insert", "retries", "times")
+_UNSET = _options_of(Rule)
 
 
 @dataclass(frozen=True, slots=True)
@@ -79,6 +83,9 @@ class Inherited(NamedTuple):
     times: tuple[int, int] | None = None
 
     def inside(self, rule: Rule) -> Inherited:
+        if _options_of(rule) == _UNSET:
+            return self
+
         def allowance(given: int | None) -> tuple[int, int] | None:
             return None if given is None else (given, next(self.numbers))
 
@@ -126,11 +133,6 @@ def leaves(*rules: Rule | None, around: Inherited | None = None) -> Iterator[Res
             yield from leaves(*rule.rules, around=options)
         elif isinstance(rule, Leaf):
             yield options.resolve(rule)
-
-
-def acts(*rules: Rule | None) -> bool:
-    """Whether any leaf does more than stop, which takes an engine that can continue a reply."""
-    return any(leaf.action != "stop" for leaf in leaves(*rules))
 
 
 def closes_thinking(rule: Rule | None) -> bool:

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import reprlib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from stopwhen.errors import RequestError
@@ -44,8 +45,9 @@ def setting(
     return dataclasses.field(default=default, metadata=metadata)
 
 
-def settings(kind: Any) -> list[dataclasses.Field[Any]]:
-    """The declared fields of a rule or its class: its own first, then the shared options."""
+@functools.cache
+def settings(kind: Any) -> Sequence[dataclasses.Field[Any]]:
+    """The declared fields of a class of rule: its own first, then the shared options."""
     declared = (field for field in dataclasses.fields(kind) if "schema" in field.metadata)
     return sorted(declared, key=lambda field: field.kw_only is True)
 

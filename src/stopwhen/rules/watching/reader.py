@@ -85,7 +85,7 @@ class Reader:
         self._text_start = offset  # From here to `text_end` there is no markup.
         self.answer_start = offset - len(start) if start and part == "answer" else None
         compiled = rule if isinstance(rule, Compiled) else compile_rule(rule, operators)
-        self._factory, acts, self._guarded = compiled
+        self._factory, _, acts, self._guarded = compiled
         self._can_act = can_act
         self._pacer = pacer or Pacer()
         self._prompt = prompt

@@ -11,7 +11,7 @@ from stopwhen.rules.aho_corasick import automaton_for
 from stopwhen.rules.base import Check, Rule, Scope, Search, TokenRule
 from stopwhen.rules.combinations import AllOf, AnyOf, InSequence
 from stopwhen.rules.end import End
-from stopwhen.rules.options import Inherited, Resolved, acts, leaves
+from stopwhen.rules.options import Inherited, Resolved, leaves
 from stopwhen.rules.require import Require
 from stopwhen.rules.text import Text
 from stopwhen.rules.watching.buffer import Buffer
@@ -270,9 +270,14 @@ class OperatorTracker:
 
 
 class Compiled(NamedTuple):
-    """A request's rule and any of the operator's, ready for any number of replies."""
+    """A request's rule and any of the operator's, ready for any number of replies.
+
+    Attributes:
+        acts: Whether any leaf does more than stop, which takes an engine that can continue a reply.
+    """
 
     track: TrackerFactory
+    leaves: Sequence[Resolved]
     acts: bool
     has_operators: bool
 
@@ -284,7 +289,9 @@ def compile_rule(rule: Rule | None, operators: Rule | None = None) -> Compiled:
     if operators:
         guard = _compile_any([operators], around._replace(is_operators=True), outermost=True)
         track = partial(OperatorTracker, guard, track)
-    return Compiled(track, acts(rule, operators), operators is not None)
+    resolved = list(leaves(rule, operators))
+    acts = any(leaf.action != "stop" for leaf in resolved)
+    return Compiled(track, resolved, acts, operators is not None)
 
 
 def _compile(rule: Rule, around: Inherited) -> TrackerFactory:
