@@ -100,8 +100,8 @@ class Drafter:
         if not constraint:
             if self._text.rfind(self._text[-_MATCHES[0] :], 0, -1) < 0:  # As for most free text.
                 # The more jobs share a pass, the less is lost by finding a copy a little late.
-                # The next search is at the next token for one job, and the fourth for eight.
-                self.next_search = len(history) + int(1 / (1 - least))
+                # The next search is at the next token for one job, and the seventh for eight.
+                self.next_search = len(history) + int((1 + least) / (1 - least))
                 return []
             return _likely(self._copies(size, least), size, least)
         try:
@@ -119,8 +119,8 @@ class Drafter:
 
     def _catch_up(self, history: Sequence[int]) -> None:
         pieces, markup = self._tokens.pieces, self._tokens.markup_ids
-        for token in history[self._read :]:
-            self._text += _MARKUP if token in markup else pieces[token]
+        unread = history[self._read :]
+        self._text += b"".join([_MARKUP if token in markup else pieces[token] for token in unread])
         self._read = len(history)
 
     def _copies(self, size: int, least: float) -> list[Guess]:

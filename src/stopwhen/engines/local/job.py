@@ -157,20 +157,20 @@ class Job:
         self._bias.ban(logits)
         if (token := draw(logits)) is None:
             return None
-        if token in self._special_ids:
+        text = self._pieces[token].decode(errors="replace")
+        if token in self._special_ids or "\ufffd" in text or self._detokenizer.mid_character:
             steps = self._take(token, None)
             if self.done:
                 self._sampler.close()
-            return steps
-        tokens.append(token)
-        self._generated += 1
-        if self._sampler.reads_tokens:
-            self._sampler.accept(token)
-        step = Step(self._detokenizer.feed(token), (token,), (), 1)
-        step.mid_character = self._detokenizer.mid_character
+        else:  # Whole characters, which leave the detokenizer as it is.
+            tokens.append(token)
+            self._generated += 1
+            if self._sampler.reads_tokens:
+                self._sampler.accept(token)
+            steps = [Step(text, (token,), (), 1)]
         if self._drafter and len(tokens) >= self._drafter.next_search:
             self._guess(least)
-        return [step]
+        return steps
 
     def _open_fast_path(self) -> None:
         """Once nothing holds the job, leave all but its last token to `advance_plainly`."""
