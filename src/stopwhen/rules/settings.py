@@ -45,9 +45,13 @@ def setting(
     return dataclasses.field(default=default, metadata=metadata)
 
 
-@functools.cache
-def settings(kind: Any) -> Sequence[dataclasses.Field[Any]]:
+def settings(kind: type) -> Sequence[dataclasses.Field[Any]]:
     """The declared fields of a class of rule: its own first, then the shared options."""
+    return _declared(kind)
+
+
+@functools.cache
+def _declared(kind: Any) -> Sequence[dataclasses.Field[Any]]:
     declared = (field for field in dataclasses.fields(kind) if "schema" in field.metadata)
     return sorted(declared, key=lambda field: field.kw_only is True)
 

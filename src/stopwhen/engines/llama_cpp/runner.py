@@ -6,7 +6,8 @@ import ctypes
 import itertools
 from array import array
 from collections.abc import Sequence
-from typing import Any
+from operator import attrgetter
+from typing import Any, TypeAlias
 
 import llama_cpp as llama
 import numpy as np
@@ -20,6 +21,10 @@ from stopwhen.errors import EngineError, ModelError
 _WIDEST_PADDING = 2
 
 _WHOLE_STATE = 0
+
+#: What decides where an entry's logits are.
+_Layout: TypeAlias = tuple[int, int, Sequence[int]]
+_layout_of = attrgetter("slot", "wanted", "skipped")
 
 
 def context_settings(sizes: Sizes) -> Any:
@@ -103,6 +108,8 @@ class LlamaRunner:
         self._batch = _Batch(settings.n_batch)
         self._outputs: Logits = np.empty((0, self._width), np.float32)
         self._outputs_address = 0
+        self._layout: list[_Layout] = []  # That of the last batch, which `_results` are for.
+        self._results: list[Logits] = []
 
     def run(self, batch: Sequence[BatchEntry]) -> list[Logits]:
         ordered = sorted(batch)
@@ -116,11 +123,14 @@ class LlamaRunner:
         if failure:
             raise EngineError(f"llama_decode returned {failure}: {log.last_errors()}")
 
-        rows, by_slot, start = self._logits(wanted), {}, 0
-        for slot, _, _, count, skipped in ordered:
-            end = start + count - len(skipped)
-            by_slot[slot], start = rows[start:end], end
-        return [by_slot[entry.slot] for entry in batch]
+        rows, layout = self._logits(wanted), [*map(_layout_of, batch)]
+        if layout != self._layout:
+            by_slot, start = {}, 0
+            for slot, count, skipped in sorted(layout):
+                end = start + count - len(skipped)
+                by_slot[slot], start = rows[start:end], end
+            self._layout, self._results = layout, [by_slot[entry.slot] for entry in batch]
+        return self._results
 
     def truncate(self, slot: int, length: int) -> int:
         if length and llama.llama_memory_seq_rm(self._memory, slot, length, -1):
@@ -144,7 +154,7 @@ class LlamaRunner:
             if address != self._outputs_address or rows > len(self._outputs):
                 floats = (ctypes.c_float * (rows * self._width)).from_address(address)
                 self._outputs = np.ndarray((rows, self._width), np.float32, memoryview(floats))
-                self._outputs_address = address
+                self._outputs_address, self._layout = address, []
         return self._outputs
 
     def _padding(self, batch: Sequence[BatchEntry]) -> list[BatchEntry]:

@@ -17,6 +17,7 @@ from stopwhen.engines.local.model import Model
 from stopwhen.engines.local.runner import BatchEntry, Logits
 from stopwhen.engines.local.sampler import Sampler
 from stopwhen.engines.local.scores import label, log_softmax, score
+from stopwhen.engines.local.shortlist import Draw
 from stopwhen.engines.local.steering import Steering
 from stopwhen.engines.memo import Memo
 from stopwhen.engines.protocol import FinishReason, PromptInfo, Request, Step
@@ -96,6 +97,7 @@ class Job:
         is_scored = request.alternatives is not None
         self._is_plain = not (changes_logits or is_scored or self._has_dry)
         self._plain_until = 0  # The length of `tokens` at which the fast path ends.
+        self._bound: tuple[Logits, Logits, Draw | None] | None = None  # For its latest rows.
         self._special_ids = self._hidden | self._end_ids | self._stop_ids
         self._drafter = None
         if model.speculates:
@@ -150,12 +152,15 @@ class Job:
 
     def advance_plainly(self, rows: Logits, least: float) -> list[Step] | None:
         """The fast path for one row, which is never slow. With None, `advance` has to follow."""
-        tokens, draw = self.tokens, self._sampler.quick_draw
-        if len(tokens) >= self._plain_until or self.draft or not draw:
+        tokens = self.tokens
+        if len(tokens) >= self._plain_until or self.draft:
             return None
-        logits = rows[0, : self._size]
+        if not self._bound or rows is not self._bound[0]:
+            logits = rows[0, : self._size]
+            self._bound = rows, logits, self._sampler.bind(logits)
+        _, logits, draw = self._bound
         self._bias.ban(logits)
-        if (token := draw(logits)) is None:
+        if not draw or (token := draw()) is None:
             return None
         text = self._pieces[token].decode(errors="replace")
         if token in self._special_ids or "\ufffd" in text or self._detokenizer.mid_character:
@@ -171,6 +176,10 @@ class Job:
         if self._drafter and len(tokens) >= self._drafter.next_search:
             self._guess(least)
         return steps
+
+    def leave_slot(self) -> None:
+        """Let go of the latest logits, which may be a view of a whole batch's."""
+        self._bound = None
 
     def _open_fast_path(self) -> None:
         """Once nothing holds the job, leave all but its last token to `advance_plainly`."""

@@ -145,13 +145,9 @@ class LlamaChain:
         candidates = self._candidates if len(ids) <= _ROOM else _Candidates(len(ids))
         return candidates.draw(self._handle(), ids, logits)
 
-    def compiled_draw(self, top_k: int, recent: Collection[int]) -> Draw | None:
-        """The draw of `top_k.c`, if that is compiled. It must not outlive this chain."""
-        if not (compiled := COMPILED):
-            return None
-        if self._chain:
-            return partial(compiled.draw, self._chain.handle, top_k, recent)
-        return lambda logits: compiled.draw(self._handle(), top_k, recent, logits)
+    def bind_top_k(self, logits: Logits, top_k: int, recent: Collection[int]) -> Draw | None:
+        """The draw of `top_k.c`, if that is compiled. It can be called while this chain lasts."""
+        return COMPILED.bind(self._handle(), logits, top_k, recent) if COMPILED else None
 
     def accept(self, token: int) -> None:
         if self._chain:

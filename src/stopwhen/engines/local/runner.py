@@ -64,7 +64,10 @@ class Runner(Protocol):
     context: int
 
     def run(self, batch: Sequence[BatchEntry]) -> list[Logits]:
-        """Make one forward pass. Each result has the rows asked for, valid until the next."""
+        """Make one forward pass. Each result has the rows asked for, valid until the next.
+
+        Sampling is quicker from an array that was also the entry's result in the last pass.
+        """
 
     def truncate(self, slot: int, length: int) -> int:
         """Keep at most the first `length` tokens of a slot, and return how many are left."""

@@ -69,7 +69,6 @@ class Sampler:
         dry: The model's DRY samplers, if it is llama.cpp's.
 
     Attributes:
-        quick_draw: What `pick` tries first, if these samplers allow it.
         reads_tokens: Whether `accept` has anything to do.
     """
 
@@ -102,11 +101,10 @@ class Sampler:
             and settings["xtc_probability"] == self._chain.lookback == 0
             and settings["typical_p"] == 1
         )
-        self.quick_draw = self._quickest_draw()
 
     def pick(self, logits: Logits, *, masked: bool) -> int | None:
         """Choose a token, if any is left. `masked` says that a grammar has ruled some out."""
-        token = self.quick_draw(logits) if self.quick_draw else None
+        token = draw() if (draw := self.bind(logits)) else None
         if token is not None or self._plainly_greedy:
             return token
         if shortlist := self._shortlist.of(logits):
@@ -117,6 +115,15 @@ class Sampler:
             token = self._chain.draw(*self._candidates(logits, masked))
         return _likeliest(logits) if token is None else token
 
+    def bind(self, logits: Logits) -> Draw | None:
+        """A quick draw from a row, if these samplers allow one. It is good until `close`."""
+        if self._plainly_greedy:
+            return functools.partial(_likeliest, logits)
+        chain, shortlist = self._chain, self._shortlist
+        if shortlist.top_k and not isinstance(chain, NumpyChain):
+            return chain.bind_top_k(logits, shortlist.top_k, shortlist.recent)
+        return None
+
     def accept(self, token: int) -> None:
         if self.reads_tokens:
             self._chain.accept(token)
@@ -124,15 +131,7 @@ class Sampler:
 
     def close(self) -> None:
         """Free the chain on this thread, rather than on whichever lets go of the job last."""
-        del self.quick_draw, self._chain
-
-    def _quickest_draw(self) -> Draw | None:
-        if self._plainly_greedy:
-            return _likeliest
-        chain, shortlist = self._chain, self._shortlist
-        if shortlist.top_k and not isinstance(chain, NumpyChain):
-            return chain.compiled_draw(shortlist.top_k, shortlist.recent)
-        return None
+        del self._chain
 
     def _candidates(self, logits: Logits, masked: bool) -> tuple[NDArray[np.int32], Logits]:
         ids = _every_id(len(logits))

@@ -244,6 +244,7 @@ class Scheduler:
         return True
 
     def _preempt(self, stream: JobStream) -> None:
+        stream.job.leave_slot()
         self._preempted.append(stream)
         self._release(stream)
 

@@ -12,8 +12,8 @@ from numpy.typing import NDArray
 
 from stopwhen.engines.local.runner import Logits
 
-#: Chooses a token in one pass over a whole row of logits, or else changes nothing and gives None.
-Draw: TypeAlias = Callable[[Logits], int | None]
+#: Chooses a token in one pass over what a row of logits now holds, or changes nothing: None.
+Draw: TypeAlias = Callable[[], int | None]
 
 #: The fewest columns that the logits are laid out in. Long rows suit the CPU's vector units.
 _COLUMNS = 1024

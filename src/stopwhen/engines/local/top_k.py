@@ -11,6 +11,7 @@ from typing import Any
 import llama_cpp as llama
 
 from stopwhen.engines.local.runner import Logits
+from stopwhen.engines.local.shortlist import Draw
 
 _APPLY = ctypes.cast(llama.llama_sampler_apply, ctypes.c_void_p)
 
@@ -27,22 +28,26 @@ class CompiledTopK:
         self._draw = ctypes.CDLL(str(library)).stopwhen_draw
         self._draw_briefly = ctypes.PyDLL(str(library)).stopwhen_draw
 
-    def draw(self, chain: Any, top_k: int, recent: Collection[int], logits: Logits) -> int | None:
-        """A token, or None if the chain is untouched and has to be given its candidates.
+    def bind(self, chain: Any, logits: Logits, top_k: int, recent: Collection[int]) -> Draw:
+        """A draw from a row. If it gives None, the chain has to be given its candidates.
 
         Args:
             chain: A pointer to the `llama_sampler`.
             recent: The tokens that its penalties read.
         """
         row, size = ctypes.byref(ctypes.c_float.from_buffer(logits.data)), len(logits)
-        if not recent:
-            token: int = self._draw_briefly(_APPLY, chain, row, size, top_k, None, 0)
-        elif len(recent) <= _LONGEST_LOOKBACK:
-            ids = array("i", set(recent))
-            token = self._draw(_APPLY, chain, row, size, top_k, ids.tobytes(), len(ids))
-        else:
-            return None
-        return None if token < 0 else token
+
+        def draw() -> int | None:
+            if not recent:
+                token: int = self._draw_briefly(_APPLY, chain, row, size, top_k, None, 0)
+            elif len(recent) <= _LONGEST_LOOKBACK:
+                ids = array("i", set(recent))
+                token = self._draw(_APPLY, chain, row, size, top_k, ids.tobytes(), len(ids))
+            else:
+                return None
+            return None if token < 0 else token
+
+        return draw
 
 
 def load(library: Path) -> CompiledTopK | None:
