@@ -1,5 +1,7 @@
 """The step loop's fast path, against its ordinary one."""
 
+import weakref
+
 import numpy as np
 import pytest
 
@@ -10,10 +12,15 @@ from tests.engines.local.test_scheduler import END, Toy, WithALongerToken, engin
 
 
 class Noise(Toy):
+    """As in llama.cpp, a result's array is used again for a while, and then another is."""
+
     def run(self, batch):
         super().run(batch)
-        seeds = [[*self.held[entry.slot], 1] for entry in batch]
-        return [np.random.default_rng(seed).random((1, END + 1), np.float32) for seed in seeds]
+        (entry,) = batch
+        if len(self.passes) % 7 == 1:
+            self.rows = np.empty((1, END + 1), np.float32)
+        np.random.default_rng([*self.held[entry.slot], 1]).random(dtype=np.float32, out=self.rows)
+        return [self.rows]
 
 
 PENALISED = {"top_k": 2, "presence_penalty": 1, "repeat_last_n": 12}
@@ -67,3 +74,23 @@ def test_a_failure_in_it_ends_only_its_own_job(monkeypatch):
         replies = llm.complete(["x", "!", "y"], temperature=0, max_tokens=200)
     assert "sampling failed: a fault" in str(replies[1].error)
     assert [replies[0].text, replies[2].text] == [expected("x", 200), expected("y", 200)]
+
+
+def test_a_job_that_has_lost_its_slot_keeps_no_logits(monkeypatch):
+    monkeypatch.setattr("stopwhen.engines.local.scheduler.MAX_IDLE_SLOT_SECONDS", 0.01)
+    results, kept = [], []
+
+    class Watched(Toy):
+        def run(self, batch):
+            (rows,) = super().run(batch)
+            results.append(weakref.ref(rows))
+            return [rows]
+
+    def ask_for_its_slot(output):
+        if len(output.text) == 5:
+            llm.complete("?", max_tokens=1)
+            kept.append(sum(each() is not None for each in results[:-1]))
+
+    with sw.LLM(engine=engine_over(Watched(slots=1))) as llm:
+        reply = llm.complete("x", temperature=0, max_tokens=20, stop_when=ask_for_its_slot)
+    assert (reply.text, kept) == (expected("x", 20), [0])

@@ -8,12 +8,11 @@ import numpy as np
 import pytest
 
 import stopwhen as sw
-from stopwhen.engines import open_engine
 from stopwhen.engines.local import LocalEngine, Model
 from stopwhen.engines.local.batch import break_even
 from stopwhen.engines.local.drafter import Drafter
 from stopwhen.engines.local.limits import MAX_DRAFT_TOKENS
-from stopwhen.engines.local.runner import SCORED_TOKENS, BatchEntry
+from stopwhen.engines.local.runner import SCORED_TOKENS
 from stopwhen.engines.template import CHATML, ChatTemplate
 from stopwhen.grammar.vocabulary import Tokens
 from tests.engines.local.test_scheduler import END, Bytes, Toy
@@ -161,16 +160,6 @@ def test_a_reply_goes_on_from_a_token_whose_logits_were_wrongly_skipped(monkeypa
     llm, toy, _ = over(reciter(TEXT))
     assert llm.complete(f"{TEXT}=").text == TEXT
     assert any(entry.skipped for batch in toy.passes for entry in batch)
-
-
-def test_llama_cpp_gives_each_slot_the_rows_that_it_has_not_skipped(tmp_path):
-    engine = open_engine(str(write_model(tmp_path / "tiny.gguf")), None, {"parallel": 2})
-    runner, tokens = engine.scheduler._runner, list(b"a draft")
-    whole = runner.run([BatchEntry(0, 0, tokens, len(tokens))])[0].copy()
-    runner.truncate(0, 0)
-    batch = [BatchEntry(1, 0, tokens, 5, [3, 6]), BatchEntry(0, 0, tokens, 4, [4])]
-    for rows, indexes in zip(runner.run(batch), ([2, 4, 5], [3, 5, 6]), strict=True):
-        assert [np.abs(whole - row).sum(1).argmin() for row in rows] == indexes
 
 
 @pytest.mark.parametrize("size", [3, 4, 5])

@@ -119,8 +119,8 @@ class Drafter:
 
     def _catch_up(self, history: Sequence[int]) -> None:
         pieces, markup = self._tokens.pieces, self._tokens.markup_ids
-        unread = history[self._read :]
-        self._text += b"".join([_MARKUP if token in markup else pieces[token] for token in unread])
+        for token in history[self._read :]:
+            self._text += _MARKUP if token in markup else pieces[token]
         self._read = len(history)
 
     def _copies(self, size: int, least: float) -> list[Guess]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
@@ -24,6 +25,14 @@ from stopwhen.engines.protocol import FinishReason, PromptInfo, Request, Step
 from stopwhen.errors import RequestError
 from stopwhen.grammar.constraint import Constraint
 from stopwhen.transcript import Logprob
+
+
+class _Binding(NamedTuple):
+    """What the fast path makes of a runner's result, and keeps while that is the same array."""
+
+    rows: Logits
+    logits: Logits
+    draw: Draw | None
 
 
 class Job:
@@ -97,7 +106,7 @@ class Job:
         is_scored = request.alternatives is not None
         self._is_plain = not (changes_logits or is_scored or self._has_dry)
         self._plain_until = 0  # The length of `tokens` at which the fast path ends.
-        self._bound: tuple[Logits, Logits, Draw | None] | None = None  # For its latest rows.
+        self._binding: _Binding | None = None
         self._special_ids = self._hidden | self._end_ids | self._stop_ids
         self._drafter = None
         if model.speculates:
@@ -155,12 +164,11 @@ class Job:
         tokens = self.tokens
         if len(tokens) >= self._plain_until or self.draft:
             return None
-        if not self._bound or rows is not self._bound[0]:
+        if not (binding := self._binding) or rows is not binding.rows:
             logits = rows[0, : self._size]
-            self._bound = rows, logits, self._sampler.bind(logits)
-        _, logits, draw = self._bound
-        self._bias.ban(logits)
-        if not draw or (token := draw()) is None:
+            binding = self._binding = _Binding(rows, logits, self._sampler.bind(logits))
+        self._bias.ban(binding.logits)
+        if not binding.draw or (token := binding.draw()) is None:
             return None
         text = self._pieces[token].decode(errors="replace")
         if token in self._special_ids or "\ufffd" in text or self._detokenizer.mid_character:
@@ -179,7 +187,7 @@ class Job:
 
     def leave_slot(self) -> None:
         """Let go of the latest logits, which may be a view of a whole batch's."""
-        self._bound = None
+        self._binding = None
 
     def _open_fast_path(self) -> None:
         """Once nothing holds the job, leave all but its last token to `advance_plainly`."""
