@@ -15,9 +15,6 @@ from stopwhen.rules.end import End
 from stopwhen.rules.loop import Loop
 from stopwhen.rules.require import Require
 
-_options_of = attrgetter("keep", "scope", "name", "action", "insert", "retries", "times")
-_UNSET = _options_of(Rule)
-
 
 @dataclass(frozen=True, slots=True)
 class Resolved:
@@ -122,6 +119,11 @@ class Inherited(NamedTuple):
             account=account,
             is_operators=self.is_operators,
         )
+
+
+#: A rule's own values for the options that are inherited. Most rules set none.
+_options_of = attrgetter(*(name for name in Inherited._fields if hasattr(Rule, name)))
+_UNSET = _options_of(Rule)
 
 
 def leaves(*rules: Rule | None, around: Inherited | None = None) -> Iterator[Resolved]:

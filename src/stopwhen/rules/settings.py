@@ -47,13 +47,13 @@ def setting(
 
 def settings(kind: type) -> Sequence[dataclasses.Field[Any]]:
     """The declared fields of a class of rule: its own first, then the shared options."""
-    return _declared(kind)
+    return _declared(kind)  # To mypy, a class of rule is not hashable enough for the cache.
 
 
 @functools.cache
 def _declared(kind: Any) -> Sequence[dataclasses.Field[Any]]:
     declared = (field for field in dataclasses.fields(kind) if "schema" in field.metadata)
-    return sorted(declared, key=lambda field: field.kw_only is True)
+    return tuple(sorted(declared, key=lambda field: field.kw_only is True))
 
 
 def check(field: dataclasses.Field[Any], value: Any) -> None:

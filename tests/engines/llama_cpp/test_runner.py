@@ -28,8 +28,11 @@ def places(rows, among):
 def test_each_slot_gets_the_rows_that_it_has_not_skipped(runner):
     tokens = list(b"a draft")
     whole = logits_after_each(runner, tokens)
-    batch = [BatchEntry(1, 0, tokens, 5, [3, 6]), BatchEntry(0, 0, tokens, 4, [4])]
-    assert [places(rows, whole) for rows in runner.run(batch)] == [[2, 4, 5], [3, 5, 6]]
+    for skipped, left in ([4], [3, 5, 6]), ([3, 5], [4, 6]):
+        batch = [BatchEntry(1, 0, tokens, 5, [3, 6]), BatchEntry(0, 0, tokens, 4, skipped)]
+        assert [places(rows, whole) for rows in runner.run(batch)] == [[2, 4, 5], left]
+        runner.truncate(0, 0)
+        runner.truncate(1, 0)
 
 
 def test_the_results_follow_a_batch_that_changes_and_an_output_that_moves(runner):

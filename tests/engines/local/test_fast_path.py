@@ -11,6 +11,10 @@ from stopwhen.engines.local.job import Job
 from tests.engines.local.test_scheduler import END, Toy, WithALongerToken, engine_over, expected
 
 
+class WithMarkup(WithALongerToken):
+    control_ids = frozenset({*range(1, 30), END})
+
+
 class Noise(Toy):
     """As in llama.cpp, a result's array is used again for a while, and then another is."""
 
@@ -47,7 +51,7 @@ PENALISED = {"top_k": 2, "presence_penalty": 1, "repeat_last_n": 12}
 )
 def test_it_changes_no_reply(monkeypatch, compiled, sampling, params, is_plain):
     def outcome():
-        with sw.LLM(engine=engine_over(Noise(context=300), WithALongerToken)) as llm:
+        with sw.LLM(engine=engine_over(Noise(context=300), WithMarkup)) as llm:
             usual = {"seed": 1, "max_tokens": 99, "return_token_ids": True}
             reply = llm.complete("x", **{**usual, **sampling, **params})
         return reply.choices, reply.usage
@@ -76,7 +80,8 @@ def test_a_failure_in_it_ends_only_its_own_job(monkeypatch):
     assert [replies[0].text, replies[2].text] == [expected("x", 200), expected("y", 200)]
 
 
-def test_a_job_that_has_lost_its_slot_keeps_no_logits(monkeypatch):
+@pytest.mark.parametrize("ending", [{}, {"max_tokens": 5}, {"stop_token_ids": [ord("u")]}], ids=str)
+def test_a_job_that_has_left_its_slot_keeps_no_logits(monkeypatch, ending):
     monkeypatch.setattr("stopwhen.engines.local.scheduler.MAX_IDLE_SLOT_SECONDS", 0.01)
     results, kept = [], []
 
@@ -92,5 +97,6 @@ def test_a_job_that_has_lost_its_slot_keeps_no_logits(monkeypatch):
             kept.append(sum(each() is not None for each in results[:-1]))
 
     with sw.LLM(engine=engine_over(Watched(slots=1))) as llm:
-        reply = llm.complete("x", temperature=0, max_tokens=20, stop_when=ask_for_its_slot)
-    assert (reply.text, kept) == (expected("x", 20), [0])
+        params = {"temperature": 0, "max_tokens": 20, **ending}
+        assert llm.complete("x", stop_when=ask_for_its_slot, **params).text[:5] == expected("x", 5)
+    assert kept == [0]

@@ -192,6 +192,13 @@ def test_a_large_batch_that_searches_seldom_still_finds_its_copies():
     assert len(toy.passes) < len(edited) / 2
 
 
+def test_a_copy_is_found_after_tokens_that_took_the_fast_path():
+    edited = f"Here it is, with no word changed: {TEXT}"
+    llm, toy, _ = over(reciter(edited))
+    assert llm.complete(f"{TEXT}=", temperature=0).text == edited
+    assert len(toy.passes) < len(edited) / 2
+
+
 def test_one_copy_among_many_other_replies_does_not_lengthen_their_passes():
     noise = "".join(random.Random(0).choices("abcdefghijklmnop", k=4000))
     copy, other = reciter(TEXT), reciter(noise)

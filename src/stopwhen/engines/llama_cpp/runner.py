@@ -154,7 +154,8 @@ class LlamaRunner:
             if address != self._outputs_address or rows > len(self._outputs):
                 floats = (ctypes.c_float * (rows * self._width)).from_address(address)
                 self._outputs = np.ndarray((rows, self._width), np.float32, memoryview(floats))
-                self._outputs_address, self._layout = address, []
+                self._outputs_address = address
+                self._layout = []  # `_results` may be views of memory that has been freed.
         return self._outputs
 
     def _padding(self, batch: Sequence[BatchEntry]) -> list[BatchEntry]:

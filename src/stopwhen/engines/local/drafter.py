@@ -74,7 +74,7 @@ class Drafter:
     value then ends, so that one pass can reach the next key.
 
     Attributes:
-        next_search: The length of history under which it has no draft.
+        next_search: It makes no draft until the history has this many tokens.
     """
 
     def __init__(self, tokens: Tokens, prompt: Sequence[int], *, constrained: bool) -> None:

@@ -105,7 +105,7 @@ class Job:
         changes_logits = amounts or penalty != 1 or self._steering or self._detour
         is_scored = request.alternatives is not None
         self._is_plain = not (changes_logits or is_scored or self._has_dry)
-        self._plain_until = 0  # The length of `tokens` at which the fast path ends.
+        self._plain_until = 0  # The fast path is open while there are fewer `tokens` than this.
         self._binding: _Binding | None = None
         self._special_ids = self._hidden | self._end_ids | self._stop_ids
         self._drafter = None
@@ -151,7 +151,7 @@ class Job:
                 break
             length = len(tokens)
         if self.done:
-            self._sampler.close()
+            self._close()
             return
         self._open_fast_path()
         if self._drafter and not self.scoring:
@@ -174,8 +174,8 @@ class Job:
         if token in self._special_ids or "\ufffd" in text or self._detokenizer.mid_character:
             steps = self._take(token, None)
             if self.done:
-                self._sampler.close()
-        else:  # Whole characters, which leave the detokenizer as it is.
+                self._close()
+        else:  # What `_take` comes to for whole characters, which leave the detokenizer as it is.
             tokens.append(token)
             self._generated += 1
             if self._sampler.reads_tokens:
@@ -189,8 +189,15 @@ class Job:
         """Let go of the latest logits, which may be a view of a whole batch's."""
         self._binding = None
 
+    def _close(self) -> None:
+        self._binding = None  # Its draw points into the sampler's chain.
+        self._sampler.close()
+
     def _open_fast_path(self) -> None:
-        """Once nothing holds the job, leave all but its last token to `advance_plainly`."""
+        """Open it once `_take` would have only one thing to do with a token: make its step.
+
+        That is never so for the first token, which brings the `PromptInfo`, or for the last.
+        """
         is_held = self._constraint or self._owed or self._generated < self._min_tokens
         if self._is_plain and self._generated and not is_held:
             longest = len(self.tokens) + self._max_tokens - self._generated

@@ -244,7 +244,6 @@ class Scheduler:
         return True
 
     def _preempt(self, stream: JobStream) -> None:
-        stream.job.leave_slot()
         self._preempted.append(stream)
         self._release(stream)
 
@@ -271,12 +270,16 @@ class Scheduler:
         """Keep the slot of a job that is over, if another may come for it."""
         lease = stream.job.lease
         if lease and not lease.ended and lease not in self._reserved:
-            self._reserved[lease] = self._running.pop(stream), time.monotonic()
+            self._reserved[lease] = self._vacate(stream), time.monotonic()
         else:
             self._release(stream)
 
     def _release(self, stream: JobStream) -> None:
-        self._slots.release(self._running.pop(stream))
+        self._slots.release(self._vacate(stream))
+
+    def _vacate(self, stream: JobStream) -> Slot:
+        stream.job.leave_slot()
+        return self._running.pop(stream)
 
     def _fail_running(self, reason: str) -> None:
         for stream, slot in list(self._running.items()):

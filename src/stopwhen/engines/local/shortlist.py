@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from stopwhen.engines.local.runner import Logits
 
-#: Chooses a token in one pass over what a row of logits now holds, or changes nothing: None.
+#: Chooses a token in one pass over the row that it is bound to. With None, it has changed nothing.
 Draw: TypeAlias = Callable[[], int | None]
 
 #: The fewest columns that the logits are laid out in. Long rows suit the CPU's vector units.

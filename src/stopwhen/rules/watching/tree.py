@@ -273,6 +273,7 @@ class Compiled(NamedTuple):
     """A request's rule and any of the operator's, ready for any number of replies.
 
     Attributes:
+        leaves: Those of both rules, with the operator's resolved as if they were a request's.
         acts: Whether any leaf does more than stop, which takes an engine that can continue a reply.
     """
 
