@@ -135,6 +135,17 @@ def test_a_record_takes_about_a_pass_for_each_value_that_it_copies():
     assert len(toy.passes) <= 7
 
 
+def test_a_number_that_the_prompt_ties_to_its_key_spares_a_pass():
+    def passes(prompt):
+        record = json.dumps({"name": "Omar", "age": 47, "city": "Lima"})
+        llm, toy, _ = over(reciter(record))
+        assert llm.complete(f"{prompt}=", json_schema=RECORD).text == record
+        return len(toy.passes)
+
+    misled = passes("Age: 74. Omar is 47. Lima.")
+    assert passes("Omar, 47, Lima.") == passes("Age: 47. Omar, Lima.") < misled
+
+
 def test_a_value_is_guessed_from_a_word_in_its_own_case_first():
     def passes(prompt):
         llm, toy, _ = over(reciter(json.dumps({"name": "Omar", "age": 47, "city": "Lima"})))
@@ -152,7 +163,7 @@ def test_a_draft_asks_for_no_logits_where_the_grammar_leaves_no_choice(params, s
     assert llm.complete("Anna Novak, 47, Madrid. =", json_schema=RECORD, **params).text == record
     entries = [entry for batch in toy.passes for entry in batch]
     before = bytes(entry.tokens[index] for entry in entries for index in entry.skipped)
-    assert (b'"city' in before) is skips
+    assert (b'"age' in before) is skips
 
 
 def test_a_reply_goes_on_from_a_token_whose_logits_were_wrongly_skipped(monkeypatch):

@@ -7,12 +7,12 @@ bad guess costs time, and changes nothing. No guess depends on a clock or on ano
 from __future__ import annotations
 
 import math
-import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
 from typing import NamedTuple
 
+from stopwhen.engines.local.values import VALUE_BYTES, Values
 from stopwhen.errors import RequestError
 from stopwhen.grammar.constraint import Constraint
 from stopwhen.grammar.vocabulary import Tokens
@@ -23,24 +23,14 @@ _MATCHES = (8, 12, 16, 24, 32, 48, 64, 96, 128)
 #: The length of a match that is evidence neither for nor against the next token being a copy.
 _EVEN_MATCH = 16
 
-#: The most bytes that are copied for each token wanted, and that a quoted value can have.
+#: The most bytes that are copied for each token wanted.
 _TOKEN_BYTES = 8
-_VALUE_BYTES = 48
 
 #: How far one surprise moves the log-odds of a kind of guess.
 _LEARNING_RATE = 0.7
 
 #: Stands for a control token in the text, and is never copied.
 _MARKUP = b"\0"
-
-#: The rest of a word or number, and of a name that it is part of.
-_REST_OF_VALUE = re.compile(rb"(?:[\w\x80-\xff]|[-.@/'](?=\w)| (?=[A-Z]))*")
-
-#: A JSON string of up to three words, or a number, that has begun.
-_OPEN_VALUE = re.compile(rb'(?:(")|: )((?:[^\s":,]+ ){0,2}[^\s":,]+)\Z')
-
-#: Turns punctuation into spaces, so that a space marks where words begin.
-_SPACED = re.sub(rb"[^\w\x80-\xff]", b" ", bytes(range(256)))
 
 
 @dataclass
@@ -71,7 +61,7 @@ class Drafter:
 
     It matches bytes, since a word is other tokens after a quote than after a space. Under a grammar
     it also guesses the text that is forced, the rest of a value that the prompt has, and that the
-    value then ends, so that one pass can reach the next key.
+    value then ends, so that one pass can reach the next key. A number for that key may go in too.
 
     Attributes:
         next_search: It makes no draft until the history has this many tokens.
@@ -81,14 +71,13 @@ class Drafter:
         self._tokens = tokens
         self._text = bytearray()
         self._read = self.next_search = 0
-        self._copied = 0  # Where the last value was found. The next tends to come after it.
         # A reply that quotes its prompt tends to go on for longer than one that repeats itself.
         self._quote, self._repeat = Odds(1.5), Odds(-0.5)
-        self._spelling, self._value, self._ending = Odds(3.0), Odds(2.0), Odds(2.0)
+        self._value, self._number, self._ending = Odds(2.0), Odds(2.0), Odds(2.0)
+        self._spelling = Odds(4.0)
         self._catch_up(prompt)
         self._prompt_bytes = len(self._text)
-        self._words = b" " + self._text.translate(_SPACED) if constrained else b""
-        self._lower_words = self._words.lower()
+        self._values = Values(bytes(self._text) if constrained else b"")
 
     def draft(
         self, history: Sequence[int], constraint: Constraint | None, size: int, least: float
@@ -145,8 +134,8 @@ class Drafter:
 
     def _under(self, constraint: Constraint, size: int, least: float) -> Iterator[Guess]:
         """Guesses that the grammar allows, each with the tokens that it then forces."""
-        trial = None
-        for guess in self._proposals(constraint, size, least):
+        trial, proposals = None, self._proposals(constraint, size, least)
+        while guess := next(proposals, None):
             trial = trial or constraint.copy()
             if not trial.allows(guess.token):
                 return
@@ -156,41 +145,30 @@ class Drafter:
                 yield from map(Guess, forced)
                 for token in forced:
                     trial.accept(token)
-                yield from self._forced_text(trial)
-                return
+                proposals = self._lead_in(self._tokens.join(forced), trial.forced_text())
 
     def _proposals(self, constraint: Constraint, size: int, least: float) -> Iterator[Guess]:
-        if forced := self._forced_text(constraint):
-            yield from forced
-        elif value := self._rest_of_value():
+        written = bytes(self._text[-VALUE_BYTES:])
+        if forced := constraint.forced_text():
+            yield from self._lead_in(written, forced)
+        elif value := self._values.rest(written):
             rest, ending = value
-            for token in self._spell(rest):
-                yield Guess(token, self._value.chance(), self._value)
-            for token in self._spell(ending):
-                yield Guess(token, self._ending.chance(), self._ending)
+            yield from self._guesses(rest, self._value)
+            yield from self._guesses(ending, self._ending)
         else:
             yield from self._copies(size, least)
 
-    def _forced_text(self, constraint: Constraint) -> list[Guess]:
-        tokens = self._spell(constraint.forced_text()[:_VALUE_BYTES])
-        return [Guess(token, self._spelling.chance(), self._spelling) for token in tokens]
+    def _lead_in(self, written: bytes, forced: bytes) -> Iterator[Guess]:
+        """Text that is forced and, if it ends a key, the number that the prompt has for that."""
+        yield from self._guesses(forced[:VALUE_BYTES], self._spelling)
+        if len(forced) <= VALUE_BYTES and (number := self._values.number(written + forced)):
+            yield from self._guesses(number + b",", self._number)
 
-    def _rest_of_value(self) -> tuple[bytes, bytes] | None:
-        """If a short value has begun that the prompt has: how it goes on there, and its ending."""
-        if not (opened := _OPEN_VALUE.search(self._text[-_VALUE_BYTES:])):
-            return None
-        if (start := self._find_word(opened[2])) < 0:
-            return None
-        self._copied, end = start, start + len(opened[2])
-        rest = _REST_OF_VALUE.match(self._text, end, end + _VALUE_BYTES)
-        return bytes(rest[0]) if rest else b"", b'",' if opened[1] else b","
-
-    def _find_word(self, begun: bytes) -> int:
-        """Where the prompt has a word that begins so, at best in the same case and further on."""
-        word = b" " + begun.translate(_SPACED)
-        if (start := self._words.find(word, self._copied)) < 0:
-            start = self._lower_words.find(word.lower(), self._copied)
-        return start if start >= 0 else self._lower_words.find(word.lower())
+    def _guesses(self, text: bytes, odds: Odds) -> Iterator[Guess]:
+        """The tokens of one guess. If the first is right, little but the spelling is in doubt."""
+        for token in self._spell(text):
+            yield Guess(token, odds.chance(), odds)
+            odds = self._spelling
 
     def _spell(self, text: bytes) -> list[int]:
         """The tokens of its whole characters. Only those get the model's own spelling."""
