@@ -44,6 +44,12 @@ NGRAMS = [
 ]
 
 
+def unmapped(*settings: str) -> dict[str, Sequence[str]]:
+    """llama-server's settings and ours, with the weights read into memory. It speeds both up."""
+    theirs = [f"{each} --load-mode none".strip() for each in settings]
+    return {"theirs": theirs, "ours": ["--no-mmap"]}
+
+
 class Row(NamedTuple):
     """Some work, the least ratio that meets its target, and the settings that each server tries."""
 
@@ -70,11 +76,11 @@ ROWS = [
         for size in (49_000, 150_000)
         for clients, tokens, target in ((1, 512, 1.0), (8, 256, 1.3), (32, 128, 1.3))
     ),
-    Row("135M, free text, 1 at once", work.free_text(1, 96), 0.98, [*PLAIN, NGRAMS[1]]),
-    Row("135M, free text, 8 at once", work.free_text(8, 96), 1.0, PLAIN),
+    Row("135M, free text, 1 at once", work.free_text(1, 96), 0.98, **unmapped(*PLAIN, NGRAMS[1])),
+    Row("135M, free text, 8 at once", work.free_text(8, 96), 1.0, **unmapped(*PLAIN)),
     Row("an edit, against its default", work.edit, 1.5),
-    Row("an edit, against its n-grams", work.edit, 1.0, NGRAMS),
-    Row("six free fields under a schema", work.records, 2.0, [*PLAIN[:2], NGRAMS[-1]]),
+    Row("an edit, against its n-grams", work.edit, 1.0, **unmapped(*NGRAMS)),
+    Row("six free fields under a schema", work.records, 2.0, **unmapped(*PLAIN[:2], NGRAMS[-1])),
     Row("first token, 500 read", work.cold_prompt, 1 / 1.1),
     Row("first token, 500 cached", work.cached_prompt, 1 / 1.1),
 ]

@@ -82,6 +82,15 @@ _ENGINE_OPTIONS = {
         int,
         option("gpu-layers", "Layers on the GPU, or -1 for all. By default, as many as fit."),
     ),
+    "mmap": (
+        bool,
+        typer.Option(
+            "--mmap/--no-mmap",
+            help="Map the weights from their file, or read them into memory. Mapped by default.",
+            envvar="STOPWHEN_MMAP",
+            show_envvar=False,
+        ),
+    ),
     "speculation": (
         bool,
         typer.Option(

@@ -28,6 +28,8 @@ class EngineOptions(TypedDict, total=False):
     threads: int | None
     #: Layers to put on the GPU, or -1 for all. Unset, it is as many as fit.
     gpu_layers: int | None
+    #: Whether the weights are mapped from their file, or read into memory. Unset, they are mapped.
+    mmap: bool | None
     #: Whether to guess tokens from the prompt, and check them in one pass. Unset, it is on.
     speculation: bool | None
     #: A Jinja template, or the path of one, to use in place of the model's own.
@@ -54,7 +56,7 @@ def check_options(options: EngineOptions, engine: str, taken: Collection[str]) -
         if name == "gpu_layers":
             if value is not None and (type(value) is not int or value < ALL_LAYERS):
                 raise RequestError(f"must be a count, or -1 for all, not {value!r}", param=name)
-        elif name in ("speculation", "opens_thinking"):
+        elif name in ("mmap", "speculation", "opens_thinking"):
             if not isinstance(value, bool | None):
                 raise RequestError(f"must be true or false, not {value!r}", param=name)
         elif isinstance(value, int | float) and value <= 0:

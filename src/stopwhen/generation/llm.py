@@ -24,9 +24,9 @@ class LLM:
         model: A hub repo (`repo:Q4_K_M` picks a file), a folder or a `.gguf`; for a remote engine,
             the name to ask it for.
         engine: `llama.cpp` (the default), `transformers`, or an `http(s)://` or `triton://` URL.
-        **options: `parallel`, `context`, `threads`, `gpu_layers`, `speculation`, `chat_template`,
-            `tokenizer`, `dialect`, `engine_key`, `engine_timeout` and `opens_thinking`, where the
-            engine has a use for them.
+        **options: `parallel`, `context`, `threads`, `gpu_layers`, `mmap`, `speculation`,
+            `chat_template`, `tokenizer`, `dialect`, `engine_key`, `engine_timeout` and
+            `opens_thinking`, where the engine has a use for them.
     """
 
     def __init__(

@@ -22,7 +22,7 @@ from stopwhen.errors import ModelError, RequestError
 from stopwhen.models import DEFAULT_MODEL, find_gguf
 from stopwhen.params.samplers import sampler_names
 
-_OPTIONS = ("parallel", "context", "threads", "gpu_layers", "speculation", "chat_template")
+_OPTIONS = ("parallel", "context", "threads", "gpu_layers", "mmap", "speculation", "chat_template")
 
 #: The sampling values that a GGUF file can set, under `general.sampling.`, and our names for them.
 _SAMPLING: dict[str, tuple[str, Any]] = {
@@ -75,6 +75,8 @@ def _open(path: Path, options: EngineOptions) -> Any:
     llama.llama_backend_init()
     # The model's own context is not known yet, and can only lower the default.
     settings = model_settings(path, Sizes.choose(options, trained=0), options.get("gpu_layers"))
+    if options.get("mmap") is False:
+        settings.load_mode = llama.LLAMA_LOAD_MODE_NONE
     handle = llama.llama_model_load_from_file(os.fsencode(path), settings)
     if not handle:
         on_gpu = settings.n_gpu_layers and llama.llama_supports_gpu_offload()
