@@ -80,8 +80,10 @@ def test_a_failure_in_it_ends_only_its_own_job(monkeypatch):
     assert [replies[0].text, replies[2].text] == [expected("x", 200), expected("y", 200)]
 
 
-@pytest.mark.parametrize("ending", [{}, {"max_tokens": 5}, {"stop_token_ids": [ord("u")]}], ids=str)
-def test_a_job_that_has_left_its_slot_keeps_no_logits(monkeypatch, ending):
+@pytest.mark.parametrize(
+    ("ending", "length"), [({}, 20), ({"max_tokens": 5}, 5), ({"stop_token_ids": [ord("u")]}, 5)]
+)
+def test_a_job_that_has_left_its_slot_keeps_no_logits(monkeypatch, ending, length):
     monkeypatch.setattr("stopwhen.engines.local.scheduler.MAX_IDLE_SLOT_SECONDS", 0.01)
     results, kept = [], []
 
@@ -98,5 +100,5 @@ def test_a_job_that_has_left_its_slot_keeps_no_logits(monkeypatch, ending):
 
     with sw.LLM(engine=engine_over(Watched(slots=1))) as llm:
         params = {"temperature": 0, "max_tokens": 20, **ending}
-        assert llm.complete("x", stop_when=ask_for_its_slot, **params).text[:5] == expected("x", 5)
-    assert kept == [0]
+        reply = llm.complete("x", stop_when=ask_for_its_slot, **params)
+    assert (reply.text, kept) == (expected("x", length), [0])

@@ -14,6 +14,8 @@ from stopwhen.engines.local.drafter import Drafter
 from stopwhen.engines.local.limits import MAX_DRAFT_TOKENS
 from stopwhen.engines.local.runner import SCORED_TOKENS
 from stopwhen.engines.template import CHATML, ChatTemplate
+from stopwhen.generation.shape import constraints_of
+from stopwhen.grammar.compiler import Compiler
 from stopwhen.grammar.vocabulary import Tokens
 from tests.engines.local.test_scheduler import END, Bytes, Toy
 from tests.models.tiny_gguf import write_model
@@ -109,7 +111,7 @@ PARAMS = [
 def test_a_reply_is_the_same_with_and_without(seed):
     rng = random.Random(seed)
     params = {"seed": seed, "max_tokens": rng.randint(1, 150), **PARAMS[seed % len(PARAMS)]}
-    prompts = [f"{TEXT}\n{TEXT[start : start + 20]}" for start in rng.sample(range(60), 3)]
+    prompts = [f"Age: {at}. {TEXT}\n{TEXT[at : at + 20]}" for at in rng.sample(range(60), 3)]
     sizes = {"slots": rng.randint(1, 4), "context": rng.choice([250, 4096])}
     found = []
     for speculates in (False, True):
@@ -154,6 +156,19 @@ def test_a_value_is_guessed_from_a_word_in_its_own_case_first():
 
     wordy = "The old Omar, 47, lives in Lima."
     assert passes("Omar, 47, Lima.") == passes(wordy) < passes(wordy.lower())
+
+
+def test_one_draft_goes_through_several_numbers_and_skips_the_logits_of_their_keys():
+    record = {"name": "Omar", "age": 4, "legs": 2}
+    kinds = {key: {"type": "string" if key == "name" else "integer"} for key in record}
+    schema = {**RECORD, "properties": kinds, "required": list(kinds)}
+    compiler, prompt, start = Compiler(Bytes()), b"Omar, 4, has 2 legs.", b'{"name": "O'
+    grammar, _ = constraints_of({"json_schema": schema})
+    constraint = compiler.constrain(grammar, start=start, owed=b"")
+    drafter = Drafter(compiler.tokens, list(prompt), constrained=True)
+    draft = drafter.draft([*prompt, *start], constraint, 32, 0.3)
+    assert bytes(each.token for each in draft) == b'mar", "age": 4, "legs": 2'
+    assert b'"legs"' in bytes(each.token for each in draft if each.odds is None)
 
 
 @pytest.mark.parametrize(("params", "skips"), [({}, True), ({"logprobs": 1}, False)])

@@ -26,10 +26,20 @@ def test_a_number_is_taken_from_beside_its_key(written, number):
     assert Values(PROMPT).number(written) == number
 
 
-def test_a_number_straight_after_a_value_is_taken_once():
+@pytest.mark.parametrize(
+    ("prompt", "number"),
+    [(b"Age: 47 Weight: 80", b"80"), (b"a -4 weight.", b"-4"), (b"a 1,200 weight.", None)],
+)
+def test_a_number_is_taken_whole_and_from_the_right_side(prompt, number):
+    assert Values(prompt).number(b'"weight": ') == number
+
+
+def test_a_number_straight_after_a_value_is_taken_once_in_each_draft():
     values = Values(PROMPT)
     assert values.rest(b'{"name": "Id') == (b"a Lund", b'",')
-    assert [values.number(b'", "age": ') for _ in range(2)] == [b"58", None]
+    for _ in range(2):
+        assert [values.number(b'", "age": ') for _ in range(2)] == [b"58", None]
+        values.begin_draft()
 
 
 def test_the_next_value_is_looked_for_after_a_number():

@@ -26,6 +26,9 @@ _EVEN_MATCH = 16
 #: The most bytes that are copied for each token wanted.
 _TOKEN_BYTES = 8
 
+#: The most stretches of forced tokens in one draft. Each takes the grammar some work to find.
+_FORCED_RUNS = 4
+
 #: How far one surprise moves the log-odds of a kind of guess.
 _LEARNING_RATE = 0.7
 
@@ -134,23 +137,28 @@ class Drafter:
 
     def _under(self, constraint: Constraint, size: int, least: float) -> Iterator[Guess]:
         """Guesses that the grammar allows, each with the tokens that it then forces."""
-        trial, proposals = None, self._proposals(constraint, size, least)
-        while guess := next(proposals, None):
+        self._values.begin_draft()
+        written, trial, runs = bytes(self._text[-VALUE_BYTES:]), None, 0
+        proposals = self._proposals(constraint, written, size, least)
+        while runs < _FORCED_RUNS and (guess := next(proposals, None)):
             trial = trial or constraint.copy()
             if not trial.allows(guess.token):
                 return
             yield guess
             trial.accept(guess.token)
-            if forced := trial.forced():
+            forced = trial.forced()
+            written += self._tokens.join([guess.token, *forced])
+            if forced:
                 yield from map(Guess, forced)
                 for token in forced:
                     trial.accept(token)
-                proposals = self._lead_in(self._tokens.join(forced), trial.forced_text())
+                proposals, runs = self._lead_in(written, trial.forced_text()), runs + 1
 
-    def _proposals(self, constraint: Constraint, size: int, least: float) -> Iterator[Guess]:
-        written = bytes(self._text[-VALUE_BYTES:])
-        if forced := constraint.forced_text():
-            yield from self._lead_in(written, forced)
+    def _proposals(
+        self, constraint: Constraint, written: bytes, size: int, least: float
+    ) -> Iterator[Guess]:
+        if text := constraint.forced_text():
+            yield from self._lead_in(written, text)
         elif value := self._values.rest(written):
             rest, ending = value
             yield from self._guesses(rest, self._value)
@@ -158,10 +166,10 @@ class Drafter:
         else:
             yield from self._copies(size, least)
 
-    def _lead_in(self, written: bytes, forced: bytes) -> Iterator[Guess]:
+    def _lead_in(self, written: bytes, text: bytes) -> Iterator[Guess]:
         """Text that is forced and, if it ends a key, the number that the prompt has for that."""
-        yield from self._guesses(forced[:VALUE_BYTES], self._spelling)
-        if len(forced) <= VALUE_BYTES and (number := self._values.number(written + forced)):
+        yield from self._guesses(text[:VALUE_BYTES], self._spelling)
+        if len(text) <= VALUE_BYTES and (number := self._values.number(written + text)):
             yield from self._guesses(number + b",", self._number)
 
     def _guesses(self, text: bytes, odds: Odds) -> Iterator[Guess]:

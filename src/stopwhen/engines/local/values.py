@@ -16,25 +16,31 @@ _REST_OF_VALUE = re.compile(rb"(?:[\w\x80-\xff]|[-.@/'](?=\w)| (?=[A-Z]))*")
 #: A JSON string of up to three words, or a number, that has begun.
 _OPEN_VALUE = re.compile(rb'(?:(")|: )((?:[^\s":,]+ ){0,2}[^\s":,]+)\Z')
 
-#: The last word of a key, where an unquoted value is to follow.
+#: The last letters of a key, where an unquoted value is to follow.
 _OPEN_KEY = re.compile(rb'([A-Za-z]{3,})"?: ?\Z')
 
 #: The numbers of "pulse: 72" and of "3 bedrooms".
 _NUMBER_AFTER = re.compile(rb"\W{1,4}?(-?\d+(?:\.\d+)?)")
-_NUMBER_BEFORE = re.compile(rb"(\d+(?:\.\d+)?) \Z")
+_NUMBER_BEFORE = re.compile(rb"(?<![\w,.-])(-?\d+(?:\.\d+)?) \Z")
 
 #: Turns punctuation into spaces, so that a space marks where words begin.
 _SPACED = re.sub(rb"[^\w\x80-\xff]", b" ", bytes(range(256)))
 
 
 class Values:
-    """The words and numbers of one prompt. Each method is given the end of the reply so far."""
+    """The words and numbers of one prompt, with the place of the last value that was found."""
 
     def __init__(self, prompt: bytes) -> None:
         self._prompt = prompt
         self._words = b" " + prompt.translate(_SPACED)
         self._lower_words = self._words.lower()
-        self._start = self._end = 0  # Of the last value found. The next tends to come after it.
+        self._start = 0  # The next value tends to come after this.
+        self._written_end: int | None = None  # Of the last value that the reply has begun.
+        self._end: int | None = None  # The same, or of a number that a draft has added since.
+
+    def begin_draft(self) -> None:
+        """Offer again the numbers that earlier drafts took, since those may not have been used."""
+        self._end = self._written_end
 
     def rest(self, written: bytes) -> tuple[bytes, bytes] | None:
         """If a short value has begun that the prompt has: how it goes on there, and its ending."""
@@ -45,14 +51,18 @@ class Values:
         end = start + len(opened[2])
         found = _REST_OF_VALUE.match(self._prompt, end, end + VALUE_BYTES)
         rest = found[0] if found else b""
-        self._start, self._end = start, end + len(rest)
+        self._start = start
+        self._written_end = self._end = end + len(rest)
         return rest, b'",' if opened[1] else b","
 
     def number(self, written: bytes) -> bytes | None:
-        """If a key has just ended: the number beside its word, or straight after the last value."""
+        """If a text ends with a key: the number beside its word, or next after the last value."""
         if not (key := _OPEN_KEY.search(written[-VALUE_BYTES:])):
             return None
-        if not (found := self._number_beside(key[1].lower()) or self._number_after(self._end)):
+        found = self._number_beside(key[1].lower())
+        if not found and self._end is not None:
+            found = self._number_after(self._end)
+        if not found:
             return None
         self._start, self._end = found.span(1)
         return found[1]
@@ -69,10 +79,12 @@ class Values:
         for _ in range(_KEY_PLACES):
             if (start := self._lower_words.find(b" %b " % word, start + 1)) < 0:
                 break
+            end = start + len(word)
             before = _NUMBER_BEFORE.search(self._prompt, max(0, start - VALUE_BYTES), start)
-            if found := before or self._number_after(start + len(word)):
+            is_label = self._prompt.startswith((b":", b"="), end)
+            if found := before if before and not is_label else self._number_after(end):
                 return found
         return None
 
     def _number_after(self, end: int) -> re.Match[bytes] | None:
-        return _NUMBER_AFTER.match(self._prompt, end, end + VALUE_BYTES) if end else None
+        return _NUMBER_AFTER.match(self._prompt, end, end + VALUE_BYTES)
