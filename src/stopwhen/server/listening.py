@@ -15,7 +15,7 @@ import uvicorn
 
 from stopwhen.engines import Engine
 from stopwhen.errors import StopwhenError
-from stopwhen.server import limits
+from stopwhen.server import huge_pages, limits
 from stopwhen.server.app import create_app
 from stopwhen.server.connections import Connections
 from stopwhen.server.files import capacity, raise_file_limit
@@ -76,6 +76,8 @@ def serve(engine: Engine, settings: Settings, claimed: socket.socket) -> None:
     gc.freeze()
     gc.set_threshold(20_000, 1, 100)
     share_arenas()
+    if engine.embedded:
+        huge_pages.collapse_in_background()
     # Each token passes the GIL on several times, and each time waits this long for a busy thread.
     sys.setswitchinterval(0.0002)
     # uvloop accepts one connection a turn from each listener, which is too few when turns are long.
