@@ -5,6 +5,7 @@ import sys
 
 USUAL = [
     "speed",
+    "speculation",
     "waste",
     "savings",
     "rules",

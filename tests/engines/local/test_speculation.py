@@ -173,9 +173,9 @@ def test_one_draft_goes_through_several_numbers_and_skips_the_logits_of_their_ke
 
 @pytest.mark.parametrize(("params", "skips"), [({}, True), ({"logprobs": 1}, False)])
 def test_a_draft_asks_for_no_logits_where_the_grammar_leaves_no_choice(params, skips):
-    record = json.dumps({"name": "Anna Novak", "age": 47, "city": "Madrid"})
+    record = json.dumps({"name": "Omar", "age": 47, "city": "Madrid"})
     llm, toy, _ = over(reciter(record))
-    assert llm.complete("Anna Novak, 47, Madrid. =", json_schema=RECORD, **params).text == record
+    assert llm.complete("Omar, 47, Madrid. =", json_schema=RECORD, **params).text == record
     entries = [entry for batch in toy.passes for entry in batch]
     before = bytes(entry.tokens[index] for entry in entries for index in entry.skipped)
     assert (b'"age' in before) is skips

@@ -11,9 +11,9 @@ from stopwhen.engines.local.runner import BATCH_TOKENS, SCORED_TOKENS, BatchEntr
 from stopwhen.engines.local.slots import MIN_SHARED_PREFIX, Slot
 from stopwhen.engines.local.stream import JobStream
 
-#: The share of a one-token pass that each further token adds, as measured on a CPU. A GPU's is
-#: lower, so there a draft that pays by this figure pays all the more.
-_TOKEN_COST = 0.3
+#: The share of a one-token pass that each further token adds, as measured on a CPU over 8 tokens.
+#: A GPU's is lower, so there a draft that pays by this figure pays all the more.
+_TOKEN_COST = 0.38
 
 #: Lengthens a draft that is shorter than the others of its batch.
 _FILLER = 0

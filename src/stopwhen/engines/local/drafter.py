@@ -92,7 +92,7 @@ class Drafter:
         if not constraint:
             if self._text.rfind(self._text[-_MATCHES[0] :], 0, -1) < 0:  # As for most free text.
                 # The more jobs share a pass, the less is lost by finding a copy a little late.
-                # The next search is at the next token for one job, and the seventh for eight.
+                # The next search is at the second token for one job, and the tenth for eight.
                 self.next_search = len(history) + int((1 + least) / (1 - least))
                 return []
             return _likely(self._copies(size, least), size, least)
