@@ -7,7 +7,9 @@ process's own mappings, which makes it a thing for the server to do, and not for
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
+import errno
 import mmap
 import threading
 from collections.abc import Iterator
@@ -17,43 +19,53 @@ import psutil
 
 _SETTINGS = Path("/sys/kernel/mm/transparent_hugepage")
 
+#: The usual size. Some ARM systems have 512 MB, and to copy one of those would stall requests.
+_HUGE_PAGE = 2**21
+
 #: Linux 6.1 and later copy a range onto huge pages at once. Earlier ones refuse, at no cost.
 _MADV_COLLAPSE = 25
+
+#: The machine, or the process's cgroup, has no huge page to spare.
+_NONE_LEFT = (errno.ENOMEM, errno.EBUSY)
 
 
 def collapse_in_background() -> None:
     """Call `collapse` on a thread, since the copy can take a second for each gigabyte."""
-    threading.Thread(target=collapse, name="stopwhen-huge-pages", daemon=True).start()
+    if _are_given_on_request():
+        threading.Thread(target=collapse, name="stopwhen-huge-pages", daemon=True).start()
 
 
 def collapse() -> None:
-    """Put each stretch of private memory that is wholly resident on a huge page, if one is free.
+    """Put each stretch of private memory that is wholly resident on a huge page, while any is left.
 
     A stretch with holes is left alone, because the kernel would fill them.
     """
-    if not (size := _size_on_request()):
-        return
-    libc = ctypes.CDLL(None)
-    resident = ctypes.create_string_buffer(size // mmap.PAGESIZE)
-    for start in _anonymous_stretches(size):
-        stretch = ctypes.c_void_p(start), ctypes.c_size_t(size)
-        if libc.mincore(*stretch, resident) == 0 and all(flags & 1 for flags in resident.raw):
-            libc.madvise(*stretch, _MADV_COLLAPSE)
+    libc = ctypes.CDLL(None, use_errno=True)
+    resident = ctypes.create_string_buffer(_HUGE_PAGE // mmap.PAGESIZE)
+    for start in _anonymous_stretches():
+        stretch = ctypes.c_void_p(start), ctypes.c_size_t(_HUGE_PAGE)
+        if libc.mincore(*stretch, resident) or not all(flags & 1 for flags in resident.raw):
+            continue
+        if libc.madvise(*stretch, _MADV_COLLAPSE) and ctypes.get_errno() in _NONE_LEFT:
+            return
 
 
-def _size_on_request() -> int | None:
-    """The size of a huge page, unless the system's policy is to use them always, or never."""
+def _are_given_on_request() -> bool:
+    """The kernel would collapse pages whatever its settings say, so they are heeded here."""
     try:
-        if "[madvise]" in (_SETTINGS / "enabled").read_text():
-            return int((_SETTINGS / "hpage_pmd_size").read_text())
+        return (
+            "[madvise]" in (_SETTINGS / "enabled").read_text()
+            and "[never]" not in (_SETTINGS / "defrag").read_text()
+            and int((_SETTINGS / "hpage_pmd_size").read_text()) == _HUGE_PAGE
+        )
     except OSError:  # It is not Linux, or has no huge pages.
-        pass
-    return None
+        return False
 
 
-def _anonymous_stretches(size: int) -> Iterator[int]:
-    """Where each aligned stretch of that size begins, outside the heap, the stack and files."""
-    for mapping in psutil.Process().memory_maps(grouped=False):
-        if mapping.path == "[anon]" and mapping.perms == "rw-p" and mapping.rss >= size:
-            start, end = (int(address, 16) for address in mapping.addr.split("-"))
-            yield from range(start + -start % size, end - size + 1, size)
+def _anonymous_stretches() -> Iterator[int]:
+    """Where each aligned stretch of a huge page's size begins, outside the heap and files."""
+    with contextlib.suppress(OSError, psutil.Error):  # A sandbox may hide the mappings.
+        for mapping in psutil.Process().memory_maps(grouped=False):
+            if mapping.path == "[anon]" and mapping.perms == "rw-p" and mapping.rss >= _HUGE_PAGE:
+                start, end = (int(address, 16) for address in mapping.addr.split("-"))
+                yield from range(start + -start % _HUGE_PAGE, end - _HUGE_PAGE + 1, _HUGE_PAGE)

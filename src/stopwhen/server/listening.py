@@ -76,7 +76,7 @@ def serve(engine: Engine, settings: Settings, claimed: socket.socket) -> None:
     gc.freeze()
     gc.set_threshold(20_000, 1, 100)
     share_arenas()
-    if engine.embedded:
+    if engine.name == "llama.cpp":
         huge_pages.collapse_in_background()
     # Each token passes the GIL on several times, and each time waits this long for a busy thread.
     sys.setswitchinterval(0.0002)

@@ -166,7 +166,7 @@ def test_one_draft_goes_through_several_numbers_and_skips_the_logits_of_their_ke
     grammar, _ = constraints_of({"json_schema": schema})
     constraint = compiler.constrain(grammar, start=start, owed=b"")
     drafter = Drafter(compiler.tokens, list(prompt), constrained=True)
-    draft = drafter.draft([*prompt, *start], constraint, 32, 0.3)
+    draft = drafter.draft([*prompt, *start], constraint, 32, break_even(1))
     assert bytes(each.token for each in draft) == b'mar", "age": 4, "legs": 2'
     assert b'"legs"' in bytes(each.token for each in draft if each.odds is None)
 
@@ -195,7 +195,8 @@ def test_a_copy_that_is_cut_inside_a_character_is_still_spelt_by_the_tokenizer(s
         Tokens(Bytes()),
     )
     history = list(text + b"|" + text[:30])
-    draft = Drafter(tokens, history[: len(text)], constrained=False).draft(history, None, size, 0.3)
+    drafter = Drafter(tokens, history[: len(text)], constrained=False)
+    draft = drafter.draft(history, None, size, break_even(1))
     assert bytes(guess.token for guess in draft) == text[30 : 30 + size]
     assert "text_ids" not in vars(tokens)  # The fallback, whose index takes megabytes.
 
