@@ -17,10 +17,11 @@ if TYPE_CHECKING:
     from stopwhen.params import Functions
 
 
-def option(name: str, meaning: str, **more: Any) -> Any:
-    """Declare `--name`, which can also be set as `STOPWHEN_NAME`."""
+def option(name: str, meaning: str, *, negatable: bool = False, **more: Any) -> Any:
+    """Declare `--name`, and `--no-name` if negatable. It can also be set as `STOPWHEN_NAME`."""
+    flags = f"--{name}/--no-{name}" if negatable else f"--{name}"
     variable = "STOPWHEN_" + name.upper().replace("-", "_")
-    return typer.Option(f"--{name}", help=meaning, envvar=variable, show_envvar=False, **more)
+    return typer.Option(flags, help=meaning, envvar=variable, show_envvar=False, **more)
 
 
 def repeatable(name: str, meaning: str, **more: Any) -> Any:
@@ -84,20 +85,18 @@ _ENGINE_OPTIONS = {
     ),
     "mmap": (
         bool,
-        typer.Option(
-            "--mmap/--no-mmap",
-            help="Map the weights from their file, or read them into memory. Mapped by default.",
-            envvar="STOPWHEN_MMAP",
-            show_envvar=False,
+        option(
+            "mmap",
+            "Map the weights from their file, or read them into memory. Mapped by default.",
+            negatable=True,
         ),
     ),
     "speculation": (
         bool,
-        typer.Option(
-            "--speculation/--no-speculation",
-            help="Guess tokens from the prompt, and check several in one pass. On by default.",
-            envvar="STOPWHEN_SPECULATION",
-            show_envvar=False,
+        option(
+            "speculation",
+            "Guess tokens from the prompt, and check several in one pass. On by default.",
+            negatable=True,
         ),
     ),
     "chat_template": (Path, option("chat-template", "A Jinja file, in place of the model's own.")),

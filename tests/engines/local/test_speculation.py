@@ -137,23 +137,20 @@ def test_a_record_takes_about_a_pass_for_each_value_that_it_copies():
     assert len(toy.passes) <= 7
 
 
-def test_a_number_that_the_prompt_ties_to_its_key_spares_a_pass():
-    def passes(prompt):
-        record = json.dumps({"name": "Omar", "age": 47, "city": "Lima"})
-        llm, toy, _ = over(reciter(record))
-        assert llm.complete(f"{prompt}=", json_schema=RECORD).text == record
-        return len(toy.passes)
+def passes(prompt):
+    """How many it takes to write Omar's record after a prompt."""
+    record = json.dumps({"name": "Omar", "age": 47, "city": "Lima"})
+    llm, toy, _ = over(reciter(record))
+    assert llm.complete(f"{prompt}=", json_schema=RECORD).text == record
+    return len(toy.passes)
 
+
+def test_a_number_that_the_prompt_ties_to_its_key_spares_a_pass():
     misled = passes("Age: 74. Omar is 47. Lima.")
     assert passes("Omar, 47, Lima.") == passes("Age: 47. Omar, Lima.") < misled
 
 
 def test_a_value_is_guessed_from_a_word_in_its_own_case_first():
-    def passes(prompt):
-        llm, toy, _ = over(reciter(json.dumps({"name": "Omar", "age": 47, "city": "Lima"})))
-        llm.complete(f"{prompt}=", json_schema=RECORD)
-        return len(toy.passes)
-
     wordy = "The old Omar, 47, lives in Lima."
     assert passes("Omar, 47, Lima.") == passes(wordy) < passes(wordy.lower())
 
